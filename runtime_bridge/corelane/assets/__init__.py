@@ -1,0 +1,1 @@
+"""Saved programs. docs/formats.md specifies the portable form."""

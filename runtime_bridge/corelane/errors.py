@@ -1,0 +1,44 @@
+"""The exceptions that corelane raises. Catch `CorelaneError` to catch them all."""
+
+__all__ = [
+    "AssetError",
+    "ConversionError",
+    "CorelaneError",
+    "ExecutionError",
+    "IRError",
+    "InputError",
+    "UnitUnavailableError",
+    "UnsupportedOpError",
+]
+
+
+class CorelaneError(Exception):
+    """A refusal whose message is written for the user."""
+
+
+class IRError(CorelaneError, ValueError):
+    """A program, or its text, breaks a rule of the dialect."""
+
+
+class ConversionError(CorelaneError, ValueError):
+    """A PyTorch program cannot be converted as asked."""
+
+
+class UnsupportedOpError(ConversionError):
+    """A PyTorch program uses ops, or arguments of ops, that have no lowering."""
+
+
+class AssetError(CorelaneError):
+    """An asset or fixture cannot be read or written."""
+
+
+class InputError(CorelaneError, ValueError):
+    """A call's arguments are wrong. Nothing ran, and the state is as it was."""
+
+
+class ExecutionError(CorelaneError, RuntimeError):
+    """An op failed on the values it was given."""
+
+
+class UnitUnavailableError(CorelaneError):
+    """The compute unit cannot run this program here."""

@@ -1,0 +1,1 @@
+"""The `coreai` dialect. Of this package only `builder` is public."""

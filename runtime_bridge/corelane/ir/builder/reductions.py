@@ -1,0 +1,71 @@
+"""Reductions, scans and sorting, under NumPy's names. `axes=None` means every axis."""
+
+from collections.abc import Iterable
+from typing import Protocol, TypeAlias
+
+from corelane.ir import dtypes, ops
+from corelane.ir.builder.core import Tensor, emit
+from corelane.ir.builder.shapes import flip, size, squeeze
+from corelane.ir.types import normalize_axes, normalize_axis
+
+Axes: TypeAlias = int | Iterable[int] | None
+
+
+class _Reduce(Protocol):
+    def __call__(self, x: Tensor, axes: Axes = None, *, keepdims: bool = False) -> Tensor: ...
+
+
+def _reduction(kind: type[ops.Reduction], on_bools: type[ops.Reduction] | None = None) -> _Reduce:
+    def reduce(x: Tensor, axes: Axes = None, *, keepdims: bool = False) -> Tensor:
+        given = range(x.ndim) if axes is None else [axes] if isinstance(axes, int) else axes
+        chosen = sorted(normalize_axes(given, x.ndim))
+        if not chosen:
+            return x
+        reduced = emit(on_bools if on_bools and x.dtype == dtypes.bool_ else kind, x, chosen)
+        return reduced if keepdims else squeeze(reduced, chosen)
+
+    reduce.__doc__ = kind.__doc__
+    return reduce
+
+
+sum = _reduction(ops.ReduceSum, ops.AnyOf)
+prod = _reduction(ops.ReduceProduct, ops.AllOf)
+mean = _reduction(ops.ReduceMean)
+amax = _reduction(ops.ReduceMax, ops.AnyOf)
+amin = _reduction(ops.ReduceMin, ops.AllOf)
+all = _reduction(ops.AllOf)
+any = _reduction(ops.AnyOf)
+
+
+def _ordered(x: Tensor) -> Tensor:
+    return x.astype(dtypes.uint8) if x.dtype == dtypes.bool_ else x
+
+
+def argmax(x: Tensor, axis: int, *, keepdims: bool = False) -> Tensor:
+    """The int32 index of the first NaN, or else of the first largest element."""
+    index = emit(ops.Argmax, _ordered(x), normalize_axis(axis, x.ndim)).astype(dtypes.int32)
+    return index if keepdims else squeeze(index, axis)
+
+
+def argmin(x: Tensor, axis: int, *, keepdims: bool = False) -> Tensor:
+    """The int32 index of the first NaN, or else of the first smallest element."""
+    return argmax(-x if x.dtype in dtypes.FLOAT else ~x, axis, keepdims=keepdims)
+
+
+def argsort(x: Tensor, axis: int, *, descending: bool = False) -> Tensor:
+    """The int32 indices of a stable sort in which NaN is the largest value."""
+    axis = normalize_axis(axis, x.ndim)
+    if descending and x.dtype in dtypes.FLOAT:
+        # The op puts NaN last in either direction.
+        return (size(x, axis) - 1) - flip(argsort(flip(x, axis), axis), axis)
+    return emit(ops.Argsort, _ordered(x), axis, descending, True)
+
+
+def accumulate(x: Tensor, axis: int, combine: str) -> Tensor:
+    """The running sum, product, max or min."""
+    scanned = emit(ops.Scan, _ordered(x), normalize_axis(axis, x.ndim), False, mode=combine)
+    return scanned.astype(x.dtype)
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    return emit(ops.Softmax, x, normalize_axis(axis, x.ndim))

@@ -1,0 +1,81 @@
+"""A whole program: its graphs, its weights and the initial values of its state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import cast
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from corelane.errors import IRError
+from corelane.ir import ops
+from corelane.ir.dtypes import Array
+from corelane.ir.header import Composite
+from corelane.ir.resources import Resources
+
+
+@dataclass(eq=False)
+class Module:
+    graphs: dict[str, ops.Graph] = field(default_factory=dict)
+    resources: Resources = field(default_factory=Resources)
+    initial_state: dict[str, Array] = field(default_factory=dict)
+    """By state name. A state that is missing here starts as zeros."""
+
+    @property
+    def entry_points(self) -> dict[str, ops.Graph]:
+        return {name: graph for name, graph in self.graphs.items() if not graph.header.composite}
+
+    def add(self, graph: ops.Graph) -> None:
+        if graph.header.name in self.graphs:
+            raise IRError(f"two graphs are named {graph.header.name!r}")
+        self.graphs[graph.header.name] = graph
+
+    def clone(self) -> Module:
+        """A copy whose graphs can be rewritten. The arrays, which are read-only, are shared."""
+        graphs = {name: graph.clone() for name, graph in self.graphs.items()}
+        return Module(graphs, Resources(self.resources), dict(self.initial_state))
+
+    def walk(self) -> Iterator[ops.Op]:
+        for graph in list(self.graphs.values()):
+            yield from walk(graph.body)
+
+    def composite_of(self, op: Operation | Block) -> Composite | None:
+        return self.graphs[op.callee].header.composite if isinstance(op, ops.Invoke) else None
+
+    def constant_value(self, value: SSAValue) -> Array | None:
+        """The array behind `value` if it is a constant whose data is at hand."""
+        if not isinstance(value.owner, ops.Constant):
+            return None
+        name = value.owner.resource
+        return value.owner.literal if name is None else self.resources.get(name)
+
+
+def ops_of(block: Block) -> list[ops.Op]:
+    """A snapshot of the block's ops, safe to iterate over while rewriting them."""
+    return cast(list[ops.Op], list(block.ops))
+
+
+def walk(block: Block) -> Iterator[ops.Op]:
+    """Every op of the block in order, those in an op's regions before the op itself."""
+    for op in ops_of(block):
+        for region in op.regions:
+            for inner in region.blocks:
+                yield from walk(inner)
+        yield op
+
+
+def inputs_of(op: Operation) -> list[SSAValue]:
+    """The op's operands, then the outer values that its regions use."""
+    captured = [value for region in op.regions for value in free_values(region.block)]
+    return [*op.operands, *dict.fromkeys(captured)]
+
+
+def free_values(block: Block) -> list[SSAValue]:
+    """The values that the block uses but does not define."""
+    used = (value for op in block.ops for value in inputs_of(op))
+    return [value for value in dict.fromkeys(used) if _defining_block(value) is not block]
+
+
+def _defining_block(value: SSAValue) -> Block | None:
+    return value.owner if isinstance(value.owner, Block) else value.owner.parent

@@ -1,0 +1,220 @@
+"""What an op's declaration consists of, and the verification derived from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from xdsl.dialects.builtin import StringAttr, UnitAttr
+from xdsl.ir import Attribute, Operation, OpResult, OpTraits, Region, SSAValue
+from xdsl.irdl import traits_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from corelane.errors import IRError
+from corelane.ir import dtypes
+from corelane.ir.dtypes import Array, DType
+from corelane.ir.ops import syntax
+from corelane.ir.types import Spec, TensorType
+
+OPS: dict[str, type[Op]] = {}
+"""Every op of the dialect, by its full name."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What an op accepts in one position, and what its type rule is given for it.
+
+    A `constant` operand reaches type rules and kernels as a Python number or list. A `sizes`
+    operand may be computed at run time: rules get a list with `None` for each unknown element.
+    Any other reaches rules as its `Spec`.
+    """
+
+    dtypes: frozenset[DType]
+    rank: int | None = None
+    constant: bool = False
+    sizes: bool = False
+    variadic: bool = False
+
+
+@dataclass(frozen=True)
+class Modes:
+    """The choices of an op's one enumerated attribute."""
+
+    keyword: str
+    choices: tuple[str, ...]
+    default: str | None = None
+
+
+SI32, UI32 = frozenset({dtypes.int32}), frozenset({dtypes.uint32})
+TENSOR = Operand(dtypes.ANY)
+REALS = Operand(dtypes.REAL)
+FLOATS = Operand(dtypes.FLOAT)
+BOOLS = Operand(dtypes.BOOL)
+INDICES = Operand(SI32)
+AXIS = Operand(SI32, rank=0, constant=True)
+AXES = Operand(SI32, rank=1, constant=True)
+COUNT = Operand(UI32, rank=0, constant=True)
+COUNTS = Operand(UI32, rank=1, constant=True)
+FLAG = Operand(dtypes.BOOL, rank=0, constant=True)
+SIGNED_SIZES = Operand(SI32, rank=1, sizes=True)
+SIZES = Operand(UI32, rank=1, sizes=True)
+
+
+class Op(Operation):
+    """An op of the `coreai` dialect. Giving a subclass a `name` registers it."""
+
+    traits: ClassVar[OpTraits] = traits_def()
+
+    signature: ClassVar[Mapping[str, Operand]] = {}
+    infer: ClassVar[Callable[..., Spec]]
+    """The type rule: from the operands, as `Operand` describes, to the result's spec."""
+
+    syntax: ClassVar[str] = syntax.FUNCTION
+    modes: ClassVar[Modes | None] = None
+    is_view: ClassVar[bool] = False
+    """Whether a unit may give the result the first operand's memory."""
+
+    only_moves: ClassVar[bool] = False
+    """Whether every element of the result is a copy of some element of an operand."""
+
+    can_overflow: ClassVar[bool] = False
+    """Whether the result can leave the range of its dtype, and so may be marked as narrowed."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            OPS[cls.name] = cls
+
+    @classmethod
+    def assemble(
+        cls,
+        operands: Sequence[SSAValue] = (),
+        result_types: Sequence[Attribute] = (),
+        *,
+        mode: str | None = None,
+        narrowed: bool = False,
+        regions: Sequence[Region] = (),
+    ) -> Self:
+        """Make the op without checking it."""
+        return cls.create(
+            operands=operands,
+            result_types=result_types,
+            properties={} if mode is None else {"mode": StringAttr(mode)},
+            attributes={syntax.NARROWED: UnitAttr()} if narrowed else {},
+            regions=regions,
+        )
+
+    @property
+    def result(self) -> OpResult:
+        return self.results[0]
+
+    @property
+    def mode(self) -> str | None:
+        mode = self.properties.get("mode")
+        if isinstance(mode, StringAttr):
+            return mode.data
+        return self.modes.default if self.modes else None
+
+    @property
+    def narrowed(self) -> bool:
+        """Whether the source computed this in 64 bits, so that overflow is an error."""
+        return syntax.NARROWED in self.attributes
+
+    @property
+    def does_arithmetic(self) -> bool:
+        """If so, half precision is computed in float32 and rounded once."""
+        return not (self.is_view or self.only_moves or self.mode == "update")
+
+    @property
+    def literal(self) -> Array | None:
+        """The result, if the op is a constant that is written out in the program."""
+        return None
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether the op matters even if nothing uses its results."""
+        return False
+
+    def known_elements(self) -> list[int | None] | None:
+        """What can be told of the elements of an integer vector or scalar result."""
+        return None
+
+    @classmethod
+    def operand_kinds(cls, count: int) -> list[tuple[str, Operand]]:
+        kinds = list(cls.signature.items())
+        if kinds and kinds[-1][1].variadic:
+            kinds += kinds[-1:] * (count - len(kinds))
+        if len(kinds) != count:
+            raise IRError(f"expected {len(kinds)} operands, got {count}")
+        return kinds
+
+    @classmethod
+    def result_spec(cls, operands: Sequence[SSAValue]) -> Spec:
+        """Check the operands against the signature, and apply the type rule."""
+        kinds = cls.operand_kinds(len(operands))
+        return cls.infer(*(_describe(v, *kind) for v, kind in zip(operands, kinds, strict=True)))
+
+    def check(self) -> None:
+        """Raise `IRError` if the op breaks its declaration."""
+        if self.mode not in (self.modes.choices if self.modes else (None,)):
+            raise IRError(f"{self.mode!r} is not one of its modes")
+        if self.narrowed and not self.can_overflow:
+            raise IRError("it cannot be marked as narrowed")
+        expected = self.result_spec(self.operands)
+        if not expected.admits(self.declared_spec()):
+            raise IRError(f"its result is {expected}, not {self.declared_spec()}")
+
+    def declared_spec(self) -> Spec:
+        if len(self.results) != 1 or not isinstance(self.result.type, TensorType):
+            raise IRError("it must have one tensor as its result")
+        return self.result.type.data
+
+    def print(self, printer: Printer) -> None:
+        syntax.print_op(self, printer)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return syntax.parse_op(cls, parser)
+
+
+def literal_of(value: SSAValue) -> Array | None:
+    return value.owner.literal if isinstance(value.owner, Op) else None
+
+
+def known_elements(value: SSAValue) -> list[int | None]:
+    """The elements of an integer vector or scalar, with `None` for those only known at run time."""
+    known = value.owner.known_elements() if isinstance(value.owner, Op) else None
+    if known is not None:
+        return known
+    size = value.type.data.size if isinstance(value.type, TensorType) else None
+    if size is None:
+        raise IRError("a vector of sizes must have a static length")
+    return [None] * size
+
+
+def same_dtype(*specs: Spec) -> DType:
+    if any(spec.dtype != specs[0].dtype for spec in specs):
+        raise IRError(f"dtypes differ: {', '.join(str(spec.dtype) for spec in specs)}")
+    return specs[0].dtype
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise IRError(problem)
+
+
+def _describe(value: SSAValue, name: str, kind: Operand) -> Any:
+    if not isinstance(value.type, TensorType):
+        raise IRError(f"`{name}` must be a tensor, not {value.type}")
+    spec = value.type.data
+    if spec.dtype not in kind.dtypes:
+        raise IRError(f"`{name}` cannot be {spec.dtype}")
+    if kind.rank is not None and len(spec.shape) != kind.rank:
+        raise IRError(f"`{name}` must have rank {kind.rank}, but is {spec}")
+    if kind.constant:
+        literal = literal_of(value)
+        if literal is None:
+            raise IRError(f"`{name}` must be a constant")
+        return literal.tolist()
+    return known_elements(value) if kind.sizes else spec

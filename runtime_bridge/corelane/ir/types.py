@@ -1,0 +1,176 @@
+"""The dialect's three types: tensors, handles to state, and ordering tokens."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from xdsl.dialects import builtin
+from xdsl.ir import (
+    Attribute,
+    BuiltinAttribute,
+    Data,
+    ParametrizedAttribute,
+    SSAValue,
+    TypeAttribute,
+)
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from corelane.errors import IRError
+from corelane.ir.dtypes import BY_MLIR_NAME, MLIR_NAMES, Array, DType
+
+Shape: TypeAlias = tuple[int | None, ...]
+"""Sizes by axis, with `None` where the size is only known at run time."""
+
+
+class Spec(NamedTuple):
+    """The shape and dtype of a tensor."""
+
+    shape: Shape
+    dtype: DType
+
+    @staticmethod
+    def of(array: Array) -> Spec:
+        return Spec(array.shape, array.dtype)
+
+    @property
+    def size(self) -> int | None:
+        return element_count(self.shape)
+
+    def admits(self, other: Spec) -> bool:
+        """Whether one tensor could have both specs."""
+        return self.dtype == other.dtype and compatible(self.shape, other.shape)
+
+    def __str__(self) -> str:
+        sizes = "".join("?x" if size is None else f"{size}x" for size in self.shape)
+        return f"tensor<{sizes}{MLIR_NAMES.get(self.dtype, self.dtype)}>"
+
+
+def element_count(shape: Iterable[int | None]) -> int | None:
+    sizes = list(shape)
+    known = [size for size in sizes if size is not None]
+    return math.prod(known) if len(known) == len(sizes) or 0 in known else None
+
+
+def compatible(a: Shape, b: Shape) -> bool:
+    return a == b or (
+        len(a) == len(b)
+        and all(m == n or m is None or n is None for m, n in zip(a, b, strict=True))
+    )
+
+
+def unify(a: Shape, b: Shape) -> Shape:
+    """All that is known of one shape from two descriptions of it."""
+    if not compatible(a, b):
+        raise IRError(f"shapes {format_shape(a)} and {format_shape(b)} differ")
+    return tuple(n if m is None else m for m, n in zip(a, b, strict=True))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    if all(shape == shapes[0] for shape in shapes):
+        return shapes[0]
+    rank = max(map(len, shapes))
+    result = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        fixed = set(sizes) - {1, None}
+        if len(fixed) > 1:
+            raise IRError(f"shapes {', '.join(map(format_shape, shapes))} do not broadcast")
+        result.append(fixed.pop() if fixed else None if None in sizes else 1)
+    return tuple(result)
+
+
+def format_shape(shape: Shape) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise IRError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> list[int]:
+    normal = [normalize_axis(axis, rank) for axis in axes]
+    if len(set(normal)) != len(normal):
+        raise IRError(f"axes {normal} repeat")
+    return normal
+
+
+@irdl_attr_definition
+class TensorType(Data[Spec], BuiltinAttribute, TypeAttribute):
+    """MLIR's `tensor`, held as a `Spec`: xDSL's own is slow to build, hash and read."""
+
+    name = "tensor"
+
+    def print_builtin(self, printer: Printer) -> None:
+        printer.print_string(str(self.data))
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Spec:
+        return parse_spec(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        self.print_builtin(printer)
+
+
+@irdl_attr_definition
+class HandleType(Data[Spec], TypeAttribute):
+    """A tensor that outlives the call: state."""
+
+    name = "coreai.handle"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Spec:
+        with parser.in_angle_brackets():
+            return parse_spec(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+@irdl_attr_definition
+class TokenType(ParametrizedAttribute, TypeAttribute):
+    """Orders the reads and writes of one handle."""
+
+    name = "coreai.token"
+
+
+TOKEN = TokenType()
+
+
+@lru_cache(maxsize=4096)
+def tensor_type(spec: Spec) -> TensorType:
+    return TensorType(spec)
+
+
+def spec_of(value: SSAValue) -> Spec:
+    """The spec of a tensor, or of the tensor behind a handle."""
+    if not isinstance(value.type, TensorType | HandleType):
+        raise IRError(f"expected a tensor, got {value.type}")
+    return value.type.data
+
+
+def parse_type(parser: AttrParser) -> Attribute:
+    """Parse any of the three types. A bare `<tensor<...>>` is short for a handle."""
+    if parser.parse_optional_punctuation("<"):
+        handle = HandleType(parse_spec(parser))
+        parser.parse_punctuation(">")
+        return handle
+    parsed = parser.parse_type()
+    if isinstance(parsed, HandleType | TokenType):
+        return parsed
+    if not isinstance(parsed, builtin.TensorType) or str(parsed.element_type) not in BY_MLIR_NAME:
+        parser.raise_error(f"unsupported type {parsed}")
+    shape = tuple(None if size == builtin.DYNAMIC_INDEX else size for size in parsed.get_shape())
+    return tensor_type(Spec(shape, BY_MLIR_NAME[str(parsed.element_type)]))
+
+
+def parse_spec(parser: AttrParser) -> Spec:
+    parsed = parse_type(parser)
+    if not isinstance(parsed, TensorType):
+        parser.raise_error(f"expected a tensor type, got {parsed}")
+    return parsed.data

@@ -1,0 +1,41 @@
+"""Named rewrites of a module. None changes a result or duplicates a large weight."""
+
+from collections.abc import Callable, Iterable
+
+from corelane.errors import IRError
+from corelane.ir.module import Module
+from corelane.passes.attention import simplify_attention
+from corelane.passes.cse import eliminate_common_subexpressions
+from corelane.passes.dead_code import eliminate_dead_code
+from corelane.passes.fold_constants import fold_constants
+from corelane.passes.merge_writes import merge_writes
+from corelane.passes.no_ops import remove_no_ops
+
+PASSES: dict[str, Callable[[Module], None]] = {
+    "dead-code": eliminate_dead_code,
+    "fold-constants": fold_constants,
+    "remove-no-ops": remove_no_ops,
+    "cse": eliminate_common_subexpressions,
+    "merge-writes": merge_writes,
+    "simplify-attention": simplify_attention,
+}
+
+PIPELINE = (
+    "dead-code",
+    "remove-no-ops",
+    "cse",
+    "merge-writes",
+    "fold-constants",
+    "simplify-attention",
+    "remove-no-ops",
+    "cse",
+    "dead-code",
+)
+
+
+def run_passes(module: Module, names: Iterable[str]) -> None:
+    names = list(names)
+    if unknown := [name for name in names if name not in PASSES]:
+        raise IRError(f"there is no pass {unknown[0]!r}; the passes are {', '.join(PASSES)}")
+    for name in names:
+        PASSES[name](module)

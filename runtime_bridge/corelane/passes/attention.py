@@ -1,0 +1,61 @@
+"""Spare attention the work that its kernel does not need: repeated heads and empty masks."""
+
+from xdsl.ir import SSAValue
+
+from corelane.ir import builder as b
+from corelane.ir import dtypes, ops
+from corelane.ir.builder import Tensor
+from corelane.ir.module import Module
+from corelane.ir.types import spec_of
+from corelane.passes.rewrite import producer, rewrite, setting
+
+_INPUTS = ("query", "key", "value", "attn_mask")
+
+
+def simplify_attention(module: Module) -> None:
+    def simplify(op: ops.Invoke) -> Tensor | None:
+        composite = module.composite_of(op)
+        if not composite or composite.name != "scaled_dot_product_attention":
+            return None
+        if composite.input_names not in (_INPUTS, _INPUTS[:3]) or "scale" not in composite.attrs:
+            return None
+        query, key, value, *mask = op.operands
+        keys, values = _before_repeat(key), _before_repeat(value)
+        if keys and values and spec_of(keys).shape[1] == spec_of(values).shape[1]:
+            key, value = keys, values
+        operands = [query, key, value, *(m for m in mask if not _hides_nothing(module, m))]
+        # The attribute is a float32, which is not enough to rebuild a float64 body from.
+        if operands == list(op.operands) or spec_of(query).dtype == dtypes.float64:
+            return None
+        attrs = {name: value for name, value in composite.attrs.items() if name != "version"}
+        return b.scaled_dot_product_attention(*map(Tensor, operands), **attrs)
+
+    rewrite(module, ops.Invoke, simplify)
+
+
+def _before_repeat(value: SSAValue) -> SSAValue | None:
+    """`x`, if `value` is `x[:, :, None].expand(b, h, n, t, w).reshape(b, h * n, t, w)`."""
+    if not (merge := producer(value, ops.Reshape)):
+        return None
+    if not (repeat := producer(merge.operands[0], ops.BroadcastTo)):
+        return None
+    split = producer(repeat.operands[0], ops.ExpandDims)
+    if not split or setting(split, "axes") != [2] or len(spec_of(split.result).shape) != 5:
+        return None
+    batch, heads, *rest = spec_of(split.operands[0]).shape
+    repeated = spec_of(repeat.result).shape
+    if len(repeated) != 5 or heads is None or repeated[2] is None or [batch, *rest].count(None) > 1:
+        return None
+    copies = repeated[2]
+    only_heads_repeat = repeated == (batch, heads, copies, *rest)
+    only_heads_merge = spec_of(value).shape == (batch, heads * copies, *rest)
+    return split.operands[0] if only_heads_repeat and only_heads_merge else None
+
+
+def _hides_nothing(module: Module, mask: SSAValue) -> bool:
+    while isinstance(mask.owner, ops.Op) and mask.owner.is_view:
+        mask = mask.owner.operands[0]
+    values = module.constant_value(mask)
+    if values is None:
+        return False
+    return bool(values.all() if values.dtype == dtypes.bool_ else not values.any())

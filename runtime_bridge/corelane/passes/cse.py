@@ -1,0 +1,26 @@
+"""Compute each repeated expression once."""
+
+from collections import ChainMap
+
+from xdsl.ir import Block
+
+from corelane.ir import ops
+from corelane.ir.module import Module, ops_of
+from corelane.passes.rewrite import replace
+
+
+def eliminate_common_subexpressions(module: Module) -> None:
+    for graph in module.graphs.values():
+        _visit(graph.body, ChainMap())
+
+
+def _visit(block: Block, seen: ChainMap[object, ops.Op]) -> None:
+    for op in ops_of(block):
+        if op.regions:
+            for region in op.regions:
+                _visit(region.block, seen.new_child())
+        elif not isinstance(op, ops.HandleAccess | ops.Terminator):
+            key = (op.name, *op.operands, *op.result_types, *op.properties.items(), op.narrowed)
+            first = seen.setdefault(key, op)
+            if first is not op:
+                replace(op, first.results)

@@ -1,0 +1,46 @@
+"""Remove reshapes, transposes and casts that change nothing, and merge chains of them.
+
+Casts are never merged: a round trip through a narrower type loses what that type cannot hold.
+"""
+
+from corelane.ir import builder as b
+from corelane.ir import ops
+from corelane.ir.builder import Tensor
+from corelane.ir.module import Module
+from corelane.ir.types import Spec, spec_of
+from corelane.passes.rewrite import producer, rewrite, setting
+
+_RESHAPES = ops.Reshape | ops.ExpandDims | ops.ShrinkDims
+
+
+def remove_no_ops(module: Module) -> None:
+    rewrite(module, _RESHAPES | ops.Transpose | ops.Cast | ops.BroadcastTo | ops.Slice, _simplify)
+
+
+def _simplify(op: ops.Op) -> Tensor | None:
+    source, result = Tensor(op.operands[0]), spec_of(op.result)
+    if isinstance(op, ops.Transpose):
+        return _merge_transposes(source, setting(op, "permutation"))
+    if not isinstance(op, _RESHAPES):
+        unchanged = isinstance(op, ops.Cast) or None not in result.shape
+        return source if unchanged and source.spec == result else None
+    original = source
+    while isinstance(inner := original.value.owner, _RESHAPES) and not _same(original, result):
+        original = Tensor(inner.operands[0])
+    if _same(original, result):
+        return original
+    if isinstance(op, ops.Reshape):
+        op.operands[0] = original.value
+    return None
+
+
+def _same(x: Tensor, reshaped: Spec) -> bool:
+    """Reshapes keep the element count, which settles one dynamic size unless the count is 0."""
+    return x.spec == reshaped and x.shape.count(None) <= (0 if 0 in x.shape else 1)
+
+
+def _merge_transposes(source: Tensor, permutation: list[int]) -> Tensor | None:
+    if inner := producer(source.value, ops.Transpose):
+        first = setting(inner, "permutation")
+        return b.transpose(Tensor(inner.operands[0]), [first[axis] for axis in permutation])
+    return source if permutation == sorted(permutation) else None

@@ -1,0 +1,56 @@
+"""The driver that the small rewrites share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from xdsl.ir import SSAValue
+
+from corelane.ir import ops
+from corelane.ir.builder.core import Tensor, refine, rewriting
+from corelane.ir.module import Module
+from corelane.ir.types import spec_of
+
+OpT = TypeVar("OpT", bound=ops.Op)
+
+
+def rewrite(module: Module, kinds: Any, rule: Callable[[Any], Tensor | None]) -> None:
+    """Replace each op of these kinds with what `rule` builds for it, if it builds something.
+
+    Ops are visited in order, so a rule sees its operands already rewritten.
+    """
+    for op in module.walk():
+        if isinstance(op, kinds) and op.parent is not None:
+            with rewriting(module, op):
+                replacement = rule(op)
+                if replacement is not None:
+                    replacement = refine(replacement, spec_of(op.result).shape)
+            if replacement is not None and _may_replace(op.result, replacement.value):
+                replace(op, [replacement.value])
+
+
+def _may_replace(old: SSAValue, new: SSAValue) -> bool:
+    """Branches, loops and signatures need exactly the type that they declare."""
+    needs_exact = ops.Terminator | ops.While
+    return old.type == new.type or not any(isinstance(u.operation, needs_exact) for u in old.uses)
+
+
+def replace(op: ops.Op, values: Sequence[SSAValue]) -> None:
+    for old, new in zip(op.results, values, strict=True):
+        old.replace_all_uses_with(new)
+    erase(op)
+
+
+def erase(op: ops.Op) -> None:
+    op.detach()
+    op.drop_all_references()
+
+
+def producer(value: SSAValue, kind: type[OpT]) -> OpT | None:
+    return value.owner if isinstance(value.owner, kind) else None
+
+
+def setting(op: ops.Op, name: str) -> Any:
+    """The Python value of one of the op's constant operands."""
+    literal = ops.literal_of(op.operands[list(op.signature).index(name)])
+    assert literal is not None, "the verifier checked that it is constant"
+    return literal.tolist()

@@ -1,0 +1,101 @@
+"""A converted program in memory, and the same program saved."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from corelane.assets import portable
+from corelane.errors import AssetError
+from corelane.ir.module import Module
+from corelane.ir.text import parse_module, print_module
+from corelane.ir.verify import verify
+from corelane.passes import PIPELINE, run_passes
+from corelane.runtime import AIModel, InferenceFunctionDescriptor, SpecializationOptions
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+class AIProgram:
+    """Entry points in the `coreai` dialect, with their weights and initial state.
+
+    `str(program)` is the IR. Programs come from `TorchConverter`, an asset, or `parse`.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+
+    @classmethod
+    def parse(cls, text: str) -> AIProgram:
+        """Read the IR's text, which names weights but does not hold them."""
+        return cls(parse_module(text))
+
+    @property
+    def functions(self) -> dict[str, InferenceFunctionDescriptor]:
+        """The signature of each entry point, by its name."""
+        graphs = self._module.entry_points
+        return {name: InferenceFunctionDescriptor(graph) for name, graph in graphs.items()}
+
+    def optimize(self, passes: Iterable[str] | None = None) -> None:
+        """Run the named passes, or by default all of them, in place. Results do not change."""
+        run_passes(self._module, PIPELINE if passes is None else passes)
+
+    def verify(self) -> None:
+        """Raise `IRError` if the program breaks a rule of the dialect."""
+        verify(self._module)
+
+    def to_text(self, *, locations: bool = False) -> str:
+        """The IR; with `locations`, each op is followed by its module path and source line."""
+        return print_module(self._module, locations=locations)
+
+    def __str__(self) -> str:
+        return self.to_text()
+
+    def save_asset(self, path: StrPath, format: str = "portable") -> AIModelAsset:
+        """Write a folder. It replaces nothing but an earlier asset, and that only when whole."""
+        if format != "portable":
+            raise AssetError(f"this release writes only the format 'portable', not {format!r}")
+        portable.save_folder(self._module, Path(path))
+        return AIModelAsset(Path(path).absolute(), self._module.clone())
+
+    def save_bytecode(self, path: StrPath) -> None:
+        """Write the asset as one file, which `AIModelAsset.load` reads as it reads a folder."""
+        portable.save_file(self._module, Path(path))
+
+    _save_bytecode = save_bytecode
+
+
+class AIModelAsset:
+    """A saved program. It comes from `load` or from `AIProgram.save_asset`."""
+
+    def __init__(self, path: Path, module: Module) -> None:
+        self._path = path
+        self._module = module
+
+    @classmethod
+    def load(cls, path: StrPath) -> AIModelAsset:
+        """Check an asset's hashes and graphs, and map its weights from disk."""
+        return cls(Path(path).absolute(), portable.load(Path(path)))
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def program(self) -> AIProgram:
+        """The asset's program, as a copy that can be optimised and saved again."""
+        return AIProgram(self._module.clone())
+
+    @asynccontextmanager
+    async def executable(
+        self, specialization_options: SpecializationOptions | None = None
+    ) -> AsyncIterator[AIModel]:
+        """Compile for a unit, by default the interpreter, and free the model afterwards."""
+        model = await AIModel._compile(lambda: self._module, specialization_options)
+        try:
+            yield model
+        finally:
+            model.close()

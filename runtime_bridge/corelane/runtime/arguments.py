@@ -1,0 +1,118 @@
+"""Checks a call's inputs and state against the function's signature, before anything runs."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from corelane.errors import InputError
+from corelane.ir import dtypes
+from corelane.ir.dtypes import Array
+from corelane.ir.header import DynamicDim
+from corelane.ir.types import compatible, format_shape
+from corelane.runtime.descriptors import (
+    InferenceFunctionDescriptor,
+    NDArrayDescriptor,
+    list_names,
+)
+from corelane.runtime.ndarray import NDArray, to_numpy
+
+
+def select_states(
+    desc: InferenceFunctionDescriptor, state: object, known: Collection[str]
+) -> dict[str, NDArray]:
+    """The function's own states. Those of the model's other functions may be there too."""
+    if not isinstance(state, Mapping):
+        raise InputError(
+            f"{desc.name}: state must map names to NDArrays, got {type(state).__name__}"
+        )
+    if unknown := [name for name in state if name not in known]:
+        raise InputError(
+            f"{desc.name}: unknown state {list_names(unknown)}; expected {list_names(desc._states)}"
+        )
+    if missing := [name for name in desc._states if name not in state]:
+        raise InputError(
+            f"{desc.name}: missing state {list_names(missing)}; got {list_names(state)}. "
+            "Pass state=function.make_state()"
+        )
+    owners: dict[int, str] = {}
+    for name in desc._states:
+        if not isinstance(state[name], NDArray):
+            raise InputError(
+                f"{desc.name}: state {name!r} must be an NDArray, as it is updated in place; "
+                f"got {type(state[name]).__name__}"
+            )
+        if (other := owners.setdefault(id(state[name]), name)) != name:
+            raise InputError(f"{desc.name}: states {other!r} and {name!r} are the same NDArray")
+    return {name: state[name] for name in desc._states}
+
+
+def select_inputs(desc: InferenceFunctionDescriptor, inputs: object) -> list[Array]:
+    if not isinstance(inputs, Mapping):
+        raise InputError(
+            f"{desc.name}: inputs must map names to arrays, got {type(inputs).__name__}"
+        )
+    if inputs.keys() != desc._inputs.keys():
+        missing = [name for name in desc._inputs if name not in inputs]
+        unknown = [name for name in inputs if name not in desc._inputs]
+        problem = (
+            f"missing input {list_names(missing)}"
+            if missing
+            else f"unknown input {list_names(unknown)}"
+        )
+        raise InputError(
+            f"{desc.name}: {problem}; expected {list_names(desc._inputs)}, got {list_names(inputs)}"
+        )
+    arrays = []
+    for name in desc._inputs:
+        try:
+            arrays.append(to_numpy(inputs[name]))
+        except InputError as error:
+            raise InputError(f"{desc.name}: input {name!r}: {error}") from None
+    return arrays
+
+
+def conform(desc: InferenceFunctionDescriptor, arrays: Sequence[Array]) -> list[Array]:
+    """Check the states, then the inputs, and narrow those that are 64-bit."""
+    declared = [
+        (f"{kind} {name!r}", descriptor)
+        for kind, group in (("state", desc._states), ("input", desc._inputs))
+        for name, descriptor in group.items()
+    ]
+    try:
+        conformed = [_conform(*pair, array) for pair, array in zip(declared, arrays, strict=True)]
+        _check_dims(desc._dims, [label for label, _ in declared], arrays)
+    except InputError as error:
+        raise InputError(f"{desc.name}: {error}") from None
+    return conformed
+
+
+def _conform(label: str, expected: NDArrayDescriptor, array: Array) -> Array:
+    if not compatible(array.shape, expected.shape):
+        shapes = format_shape(expected.shape), format_shape(array.shape)
+        raise InputError(f"{label} must have shape {shapes[0]}, got {shapes[1]}")
+    if array.dtype == expected.dtype:
+        return array
+    if expected.dtype not in dtypes.WIDENED or array.dtype != dtypes.WIDENED[expected.dtype]:
+        raise InputError(f"{label} must have dtype {expected.dtype}, got {array.dtype}")
+    try:
+        return dtypes.narrow_exactly(array, expected.dtype)
+    except OverflowError as error:
+        raise InputError(f"{label}: {error}; {dtypes.KEEP_64_BIT_ADVICE}") from None
+
+
+def _check_dims(dims: Sequence[DynamicDim], labels: list[str], arrays: Sequence[Array]) -> None:
+    symbols: dict[str, tuple[int, str]] = {}
+    for dim in dims:
+        size = arrays[dim.argument].shape[dim.axis]
+        where = f"axis {dim.axis} of {labels[dim.argument]}"
+        value, remainder = divmod(size - dim.offset, dim.scale)
+        if dim.symbol in symbols:
+            value, other = symbols[dim.symbol]
+            if size != (expected := dim.scale * value + dim.offset):
+                raise InputError(f"{where} must be {expected}, since {other}; got {size}")
+        elif remainder:
+            raise InputError(
+                f"{where} must be {dim.scale} * n + {dim.offset} for some n, got {size}"
+            )
+        if size < dim.min or (dim.max is not None and size > dim.max):
+            bounds = f"at least {dim.min}" if dim.max is None else f"from {dim.min} to {dim.max}"
+            raise InputError(f"{where} must be {bounds}, got {size}")
+        symbols.setdefault(dim.symbol, (value, f"{where} is {size}"))

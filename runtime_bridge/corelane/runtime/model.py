@@ -1,0 +1,85 @@
+"""A program compiled for one compute unit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from corelane.assets import portable
+from corelane.errors import InputError, UnitUnavailableError
+from corelane.ir.module import Module
+from corelane.runtime.descriptors import InferenceFunctionDescriptor, list_names
+from corelane.runtime.function import InferenceFunction
+from corelane.runtime.options import SpecializationOptions
+from corelane.runtime.scheduler import run_in_thread
+from corelane.runtime.state import State, make_state
+from corelane.units import load_unit
+from corelane.units.base import Executable
+
+
+class AIModel:
+    """It comes from `await AIModel.load(path)` or `async with asset.executable()`."""
+
+    def __init__(self, module: Module, options: SpecializationOptions | None) -> None:
+        self.specialization_options = options
+        graphs = module.entry_points
+        self._descs = {name: InferenceFunctionDescriptor(graph) for name, graph in graphs.items()}
+        self._states = {k: v for desc in self._descs.values() for k, v in desc._states.items()}
+        self._initial_state = module.initial_state
+
+        options = options or SpecializationOptions.from_preferred_compute_unit_kind("interpreter")
+        unit = load_unit(options.preferred_compute_unit_kind.name)
+        self._executables: dict[str, Executable] = {}
+        for name in graphs:
+            self._executables[name] = executable = unit.compile(
+                module, name, threads=options.threads
+            )
+            if executable.placement.fallbacks and not options.allow_fallback:
+                raise UnitUnavailableError(
+                    f"fallback is forbidden, but {name!r} needs it on {executable.placement}"
+                )
+
+    @classmethod
+    async def load(
+        cls,
+        path: str | os.PathLike[str],
+        specialization_options: SpecializationOptions | None = None,
+    ) -> AIModel:
+        """Read an asset and compile it for a unit, by default the interpreter."""
+        return await cls._compile(lambda: portable.load(Path(path)), specialization_options)
+
+    @classmethod
+    async def _compile(
+        cls, get_module: Callable[[], Module], options: SpecializationOptions | None
+    ) -> AIModel:
+        if not isinstance(options, SpecializationOptions | None):
+            raise InputError(f"expected SpecializationOptions or None, got {options!r}")
+        return await run_in_thread(lambda: cls(get_module(), options))
+
+    @property
+    def function_names(self) -> list[str]:
+        return list(self._descs)
+
+    def load_function(self, name: str = "main") -> InferenceFunction:
+        if name not in self._descs:
+            raise InputError(
+                f"the model has no function {name!r}; it has {list_names(self._descs)}"
+            )
+        return InferenceFunction(self, self._descs[name])
+
+    def make_state(self, initial: Mapping[str, Any] | None = None) -> State:
+        """One state for all of the model's functions, as `InferenceFunction.make_state` makes."""
+        return make_state(self._states, self._initial_state, initial or {})
+
+    def close(self) -> None:
+        """Free the compiled functions. Calls under way finish; later ones are an error."""
+        self._executables = {}
+
+    def _executable(self, name: str) -> Executable:
+        if name not in self._executables:
+            raise InputError(
+                f"cannot use {name!r}: its model is closed, as by leaving `async with`"
+            )
+        return self._executables[name]

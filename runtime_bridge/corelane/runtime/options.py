@@ -1,0 +1,67 @@
+"""Which compute unit a model is compiled for, and how."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from corelane.errors import InputError
+
+
+@dataclass(frozen=True)
+class ComputeUnitKind:
+    """A compute unit, by the name that `--unit` and `--compute-unit-kind` take."""
+
+    name: str
+
+    @classmethod
+    def interpreter(cls) -> ComputeUnitKind:
+        return cls("interpreter")
+
+    @classmethod
+    def cpu(cls) -> ComputeUnitKind:
+        return cls("cpu")
+
+    @classmethod
+    def gpu(cls) -> ComputeUnitKind:
+        return cls("gpu")
+
+    @classmethod
+    def neural_engine(cls) -> ComputeUnitKind:
+        return cls("neural_engine")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpecializationOptions:
+    """Where `None` is given for these options, the interpreter runs the model."""
+
+    preferred_compute_unit_kind: ComputeUnitKind
+    threads: int | None = None
+    allow_fallback: bool = True
+
+    @classmethod
+    def cpu_only(cls) -> SpecializationOptions:
+        return cls(preferred_compute_unit_kind=ComputeUnitKind.cpu())
+
+    @classmethod
+    def default(cls) -> SpecializationOptions:
+        """The fastest unit on this machine."""
+        return cls.cpu_only()
+
+    @classmethod
+    def from_preferred_compute_unit_kind(
+        cls, compute_unit_kind: ComputeUnitKind | str
+    ) -> SpecializationOptions:
+        return cls(preferred_compute_unit_kind=ComputeUnitKind(str(compute_unit_kind)))
+
+    def with_threads(self, count: int) -> SpecializationOptions:
+        """Limit the threads of one call on `cpu`, which otherwise uses one a core."""
+        if count < 1:
+            raise InputError(f"the number of threads must be at least 1, not {count}")
+        return replace(self, threads=count)
+
+    def with_fallback(self, *, allowed: bool) -> SpecializationOptions:
+        """Say whether ops that the unit lacks may run on the interpreter, or loading must fail."""
+        return replace(self, allow_fallback=allowed)

@@ -1,0 +1,43 @@
+"""What a program holds, as plain data."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from corelane.ir import ops
+from corelane.ir.module import Module, walk
+from corelane.ir.types import spec_of
+
+_BOOKKEEPING = ops.Constant | ops.Terminator | ops.CreateToken | ops.HandleAccess
+
+
+def summarize(module: Module) -> dict[str, Any]:
+    weights = module.resources.values()
+    return {
+        "functions": {
+            name: _function(module, graph) for name, graph in module.entry_points.items()
+        },
+        "weights": {"count": len(weights), "bytes": sum(array.nbytes for array in weights)},
+    }
+
+
+def _function(module: Module, graph: ops.Graph) -> dict[str, Any]:
+    def describe(names: Any, values: Any) -> list[dict[str, Any]]:
+        specs = zip(names, map(spec_of, values), strict=True)
+        return [{"name": name, "dtype": s.dtype.name, "shape": list(s.shape)} for name, s in specs]
+
+    header, count = graph.header, graph.state_count
+    arguments = describe(header.argument_names, graph.body.args)
+    for dim in map(asdict, header.dims):
+        arguments[dim.pop("argument")].setdefault("dims", []).append(dim)
+    names = (
+        composite.name if (composite := module.composite_of(op)) else op.name.rpartition(".")[2]
+        for op in walk(graph.body)
+        if not isinstance(op, _BOOKKEEPING)
+    )
+    return {
+        "inputs": arguments[count:],
+        "states": arguments[:count],
+        "outputs": describe(header.result_names[count:], graph.returned[count:]),
+        "ops": dict(Counter(names).most_common()),
+    }

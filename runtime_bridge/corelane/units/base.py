@@ -1,0 +1,72 @@
+"""The interface between the runtime and a compute unit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from corelane.ir.dtypes import Array
+    from corelane.ir.module import Module
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """An op that the chosen unit handed to the interpreter."""
+
+    op: str
+    reason: str
+    location: str
+
+    def __str__(self) -> str:
+        return f"{self.op} at {self.location}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What really runs a function."""
+
+    unit: str
+    device: str
+    fallbacks: tuple[Fallback, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [f"  on the interpreter: {fallback}" for fallback in self.fallbacks]
+        return "\n".join([f"{self.unit} ({self.device})", *lines])
+
+
+@dataclass
+class Call:
+    """What a running call shares with its caller."""
+
+    cancelled: bool = False
+    """Set from another thread. Loops notice it, as they might otherwise never end."""
+
+    undo: list[Callable[[], None]] = field(default_factory=list)
+    """Reverses the writes to state so far, when run backwards."""
+
+    overwritten: list[Array] = field(default_factory=list)
+    """States that were written in a way that cannot be undone."""
+
+
+class Executable(Protocol):
+    @property
+    def placement(self) -> Placement: ...
+
+    def run(self, call: Call, states: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+        """Update `states` in place and return outputs that share memory with nothing.
+
+        On failure the states are as they were, except for those in `call.overwritten`.
+        Calls on different states may run at the same time.
+        """
+        ...
+
+
+class Unit(Protocol):
+    @property
+    def device(self) -> str:
+        """What runs this unit on this machine, in words."""
+        ...
+
+    def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable: ...

@@ -1,0 +1,109 @@
+"""Add one op to a segment: choose the dtype to compute it in, apply its rule, check the result."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from onnx_ir import Value
+
+from corelane.ir import dtypes, ops
+from corelane.ir.dtypes import DType
+from corelane.ir.ops.base import INDICES
+from corelane.ir.types import spec_of
+from corelane.units.cpu.fused import FUSED
+from corelane.units.cpu.onnx_graph import NoKernelError, dtype_of
+from corelane.units.cpu.rules import RULES
+from corelane.units.cpu.segment import Segment
+
+_HOLDS = {
+    **dict.fromkeys(dtypes.HALF, dtypes.float32),
+    **dict.fromkeys((dtypes.bool_, dtypes.int8, dtypes.int16), dtypes.int32),
+    **dict.fromkeys((dtypes.uint8, dtypes.uint16), dtypes.int32),
+    **dict.fromkeys((dtypes.int32, dtypes.uint32), dtypes.int64),
+}
+"""For a dtype that a kernel lacks, a commoner one that holds all its values."""
+
+
+def translate(g: Segment, op: ops.Op) -> None:
+    """Raise `NoKernelError`, leaving the segment as it was, if the op cannot run in it."""
+    g.source, guard_count = op, len(g.guards)
+    shape, dtype = spec_of(op.result)
+    if 0 in shape and None not in shape:
+        g.computed[op.result] = g.constant(np.empty([n or 0 for n in shape], dtype))
+        return
+    if isinstance(op, ops.Invoke):
+        g.computed[op.result] = g.cast(_apply_fused(g, op), dtype)
+        return
+    if type(op) not in RULES:
+        raise NoKernelError("ONNX has no such op")
+
+    errors = []
+    for compute_dtype in _dtypes_to_try(op):
+        try:
+            result = RULES[type(op)](g, *_operands(g, op, compute_dtype))
+            g.computed[op.result] = (
+                _narrow(g, result, dtype) if op.narrowed else g.cast(result, dtype)
+            )
+            return
+        except NoKernelError as error:
+            del g.guards[guard_count:]
+            errors.append(error)
+    raise errors[0]
+
+
+def _data_positions(op: ops.Op) -> list[int]:
+    return [
+        position
+        for position, (name, kind) in enumerate(op.operand_kinds(len(op.operands)))
+        if not (kind.constant or kind.sizes or kind is INDICES or name == "condition")
+    ]
+
+
+def _dtypes_to_try(op: ops.Op) -> Iterator[DType]:
+    dtype = spec_of(op.operands[_data_positions(op)[0]]).dtype
+    if op.does_arithmetic:
+        # ONNX Runtime would widen half precision too, but without rounding between ops.
+        dtype = dtypes.accumulator(dtype)
+    if op.narrowed:
+        dtype = dtypes.WIDENED.get(dtype, dtype)
+    yield dtype
+    if dtype in _HOLDS:
+        yield _HOLDS[dtype]
+
+
+def _operands(g: Segment, op: ops.Op, dtype: DType) -> Iterator[Any]:
+    data = _data_positions(op)
+    for position, (_, kind) in enumerate(op.operand_kinds(len(op.operands))):
+        operand = op.operands[position]
+        if kind.constant:
+            yield np.asarray(ops.literal_of(operand)).tolist()
+        elif position in data:
+            if spec_of(operand).size == 0 and not isinstance(op, ops.Concat | ops.GetShape):
+                raise NoKernelError("ONNX Runtime's kernels are unreliable on empty tensors")
+            yield g.cast(g.value(operand), dtype)
+        else:
+            yield g.cast(g.value(operand), dtypes.int64) if kind.sizes else g.value(operand)
+
+
+def _apply_fused(g: Segment, call: ops.Invoke) -> Any:
+    composite = g.module.composite_of(call)
+    assert composite is not None
+    inputs = {
+        name: g.cast(g.value(operand), dtypes.accumulator(spec_of(operand).dtype))
+        for name, operand in zip(composite.input_names, call.operands, strict=True)
+    }
+    return FUSED[composite.name].emit(g, **inputs, **composite.attrs)
+
+
+def _narrow(g: Segment, wide: Value, dtype: DType) -> Any:
+    narrow = g.cast(wide, dtype)
+    if dtype in dtypes.FLOAT:
+        wrong = g("And", g.test("IsInf", narrow), g("Not", g.test("IsInf", wide)))
+    else:
+        # Doubles hold the bounds exactly, and NaN fails both comparisons.
+        exact = g.cast(wide, dtypes.float64) if dtype_of(wide) in dtypes.FLOAT else wide
+        above = g.test("Greater", exact, dtypes.lowest(dtype) - 1)
+        wrong = g("Not", g("And", above, g.test("Less", exact, dtypes.highest(dtype) + 1)))
+    advice = dtypes.KEEP_64_BIT_ADVICE
+    g.fail_if(wrong, f"a value does not fit in {dtype}; unless it is an index, {advice}")
+    return narrow

@@ -1,0 +1,87 @@
+"""Cut a function into ONNX Runtime sessions, with the interpreter for what lies between."""
+
+from dataclasses import dataclass, field
+
+import onnxruntime
+from xdsl.ir import Block, SSAValue
+
+from corelane.errors import UnitUnavailableError
+from corelane.ir import ops
+from corelane.ir.location import location_of
+from corelane.ir.module import Module, ops_of
+from corelane.ir.types import spec_of
+from corelane.units.base import Executable, Fallback, Placement
+from corelane.units.cpu.fused import has_fused_kernel
+from corelane.units.cpu.onnx_graph import NoKernelError
+from corelane.units.cpu.segment import Segment
+from corelane.units.cpu.session import SessionError
+from corelane.units.cpu.translate import translate
+from corelane.units.dataflow import WRITES, dataflow
+from corelane.units.interpreter.unit import interpreted
+from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step
+
+
+class CpuUnit:
+    device = f"ONNX Runtime {onnxruntime.__version__} on the CPU"
+
+    def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable:
+        flow = dataflow(module, entry_point, lambda call: has_fused_kernel(module, call))
+        planner = _Planner(module, flow.in_place, threads)
+        try:
+            plan = Plan(module, flow.block, planner)
+        except SessionError as error:
+            raise UnitUnavailableError(f"ONNX Runtime refused {entry_point!r}: {error}") from error
+        return PlannedExecutable(plan, Placement("cpu", self.device, tuple(planner.fallbacks)))
+
+
+@dataclass
+class _Planner:
+    module: Module
+    in_place: frozenset[ops.Op]
+    threads: int | None
+    fallbacks: list[Fallback] = field(default_factory=list)
+
+    def __call__(self, block: Block) -> list[Step]:
+        *body, terminator = ops_of(block)
+        segment = Segment(self.module)
+        pieces: list[Segment | Step] = [segment]
+        for op in body:
+            if not isinstance(op, ops.Constant) and (step := self._place(op, segment)):
+                segment = Segment(self.module)
+                pieces += [step, segment]
+
+        # Backwards, since a session computes only what later steps ask for.
+        needed: set[SSAValue] = set(terminator.operands)
+        steps: list[Step] = []
+        for piece in reversed(pieces):
+            if step := piece.step(needed, self.threads) if isinstance(piece, Segment) else piece:
+                steps.append(step)
+                needed.update(step.inputs)
+        return steps[::-1]
+
+    def _place(self, op: ops.Op, segment: Segment) -> Step | None:
+        """Add the op to the segment, or return the step that runs it outside."""
+        if isinstance(op, ops.ControlFlow):
+            return control_flow_step(self.module, op, self)
+        in_place = op in self.in_place
+        if in_place and not _may_write_in_session(op):
+            return interpreted(self.module, op, in_place=True)
+        try:
+            translate(segment, op)
+        except NoKernelError as error:
+            self.fallbacks.append(Fallback(op.name, str(error), str(location_of(op))))
+            return interpreted(self.module, op, in_place=in_place)
+        if in_place:
+            segment.in_place.add(op)
+        return None
+
+
+def _may_write_in_session(write: ops.Op) -> bool:
+    """A session orders its nodes only by their data, so nothing else may read the old value.
+
+    Otherwise, and for a chain of writes, the write is a step of its own between two sessions.
+    """
+    old = write.operands[0]
+    is_first = isinstance(old.owner, Block)
+    is_last = not any(isinstance(use.operation, WRITES) for use in write.result.uses)
+    return is_first and is_last and old.has_one_use() and bool(spec_of(old).size)

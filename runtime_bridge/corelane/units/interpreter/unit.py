@@ -1,0 +1,73 @@
+"""The interpreter as a unit, and its steps, which other units fall back on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Block
+
+from corelane.ir import ops
+from corelane.ir.dtypes import Array
+from corelane.ir.header import ASSERTION
+from corelane.ir.module import Module, ops_of
+from corelane.units.base import Call, Executable, Placement
+from corelane.units.dataflow import dataflow
+from corelane.units.interpreter.indexing import WRITERS
+from corelane.units.interpreter.kernels import OP_FAILURES, bind
+from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step, failure
+
+
+class InterpreterUnit:
+    device = f"NumPy {np.__version__}"
+
+    def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable:
+        flow = dataflow(module, entry_point, lambda call: is_assertion(module, call))
+
+        def planner(block: Block) -> list[Step]:
+            return [
+                control_flow_step(module, op, planner)
+                if isinstance(op, ops.ControlFlow)
+                else interpreted(module, op, in_place=op in flow.in_place)
+                for op in ops_of(block)[:-1]
+                if not isinstance(op, ops.Constant)
+            ]
+
+        placement = Placement("interpreter", self.device)
+        return PlannedExecutable(Plan(module, flow.block, planner), placement)
+
+
+def is_assertion(module: Module, op: ops.Op) -> bool:
+    composite = module.composite_of(op)
+    return composite is not None and composite.name == ASSERTION
+
+
+def interpreted(module: Module, op: ops.Op, *, in_place: bool = False) -> Step:
+    """One op as one step."""
+    if composite := module.composite_of(op):
+        return _assertion(op, composite.attrs["message"])
+    kernel = bind(op, _write_in_place(op)) if in_place else bind(op)
+
+    def run(call: Call, *operands: Array) -> Sequence[Array]:
+        try:
+            return (kernel(*operands, undo=call.undo) if in_place else kernel(*operands),)
+        except OP_FAILURES as error:
+            raise failure(op, error) from None
+
+    return Step(run, op.operands, op.results)
+
+
+def _write_in_place(op: ops.Op) -> Any:
+    def write(state: Array, *operands: Any, undo: list[Any], **options: Any) -> Array:
+        undo.append(WRITERS[type(op)](state, *operands, **options).apply(state))
+        return state
+
+    return write
+
+
+def _assertion(op: ops.Op, message: str) -> Step:
+    def check(call: Call, condition: Array) -> Sequence[Array]:
+        if not condition:
+            raise failure(op, message)
+        return (condition,)
+
+    return Step(check, op.operands, op.results)

@@ -1,0 +1,122 @@
+"""Run a block as a list of steps. Units differ in how they cut a block into steps."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from xdsl.ir import Block, SSAValue
+
+from corelane.errors import ExecutionError
+from corelane.ir import ops
+from corelane.ir.dtypes import Array
+from corelane.ir.location import location_of
+from corelane.ir.module import Module, inputs_of, ops_of
+from corelane.units.base import Call, Placement
+
+
+@dataclass(frozen=True)
+class Step:
+    run: Callable[..., Sequence[Array]]
+    """Takes the `Call`, then one array an input."""
+
+    inputs: Sequence[SSAValue]
+    outputs: Sequence[SSAValue]
+
+
+Planner: TypeAlias = Callable[[Block], list[Step]]
+
+
+def failure(op: ops.Op, problem: object) -> ExecutionError:
+    what = "a check" if op.has_effects else op.name
+    return ExecutionError(f"{what} at {location_of(op)} failed: {problem}")
+
+
+class Plan:
+    """A block, callable on its arguments followed by the `captured` outer values."""
+
+    def __init__(
+        self, module: Module, block: Block, planner: Planner, captured: Sequence[SSAValue] = ()
+    ) -> None:
+        steps = planner(block)
+        returned = list(ops_of(block)[-1].operands)
+        parameters = [*block.args, *captured]
+        values = dict.fromkeys(
+            [*parameters, *(v for step in steps for v in (*step.inputs, *step.outputs)), *returned]
+        )
+        slot = {value: index for index, value in enumerate(values)}
+        self._constants = [module.constant_value(value) for value in values][len(parameters) :]
+        self._returned = [slot[value] for value in returned]
+
+        self._steps = []
+        needed_later = set(self._returned)
+        for step in reversed(steps):
+            inputs, outputs = ([slot[v] for v in side] for side in (step.inputs, step.outputs))
+            self._steps.append((step.run, inputs, outputs, {*inputs, *outputs} - needed_later))
+            needed_later.update(inputs)
+        self._steps.reverse()
+
+    def __call__(self, call: Call, *arguments: Array) -> list[Array]:
+        slots: list[Any] = [*arguments, *self._constants]
+        for run, inputs, outputs, finished in self._steps:
+            for index, result in zip(outputs, run(call, *[slots[i] for i in inputs]), strict=True):
+                slots[index] = result
+            for index in finished:
+                slots[index] = None
+        return [slots[index] for index in self._returned]
+
+
+def control_flow_step(module: Module, op: ops.ControlFlow, planner: Planner) -> Step:
+    inputs, count = inputs_of(op), len(op.operands)
+    first, second = (Plan(module, block, planner, inputs[count:]) for block in op.blocks)
+
+    def branch(call: Call, condition: Array, *captured: Array) -> list[Array]:
+        return (first if condition else second)(call, *captured)
+
+    def loop(call: Call, *arrays: Array) -> list[Array]:
+        carried, captured = list(arrays[:count]), arrays[count:]
+        while not call.cancelled:
+            go_on, *carried = first(call, *carried, *captured)
+            if not go_on:
+                return carried
+            carried = second(call, *carried, *captured)
+        raise CancelledError
+
+    return Step(branch if isinstance(op, ops.If) else loop, inputs, op.results)
+
+
+@dataclass(frozen=True)
+class PlannedExecutable:
+    """Runs the plan of a `Dataflow` block, and commits its new states only if all went well."""
+
+    plan: Plan
+    placement: Placement
+
+    def run(self, call: Call, states: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+        try:
+            with np.errstate(all="ignore"):
+                results = self.plan(call, *states, *inputs)
+            taken = set(map(id, (*states, *inputs)))
+            outputs = [_unshared(result, taken) for result in results[len(states) :]]
+            # Detached first, since one state's new value may be another's old one.
+            updates = [
+                (state, _unshared(new, taken))
+                for state, new in zip(states, results, strict=False)
+                if new is not state
+            ]
+        except BaseException:
+            for undo in reversed(call.undo):
+                undo()
+            raise
+        for state, new in updates:
+            state[...] = new
+        return outputs
+
+
+def _unshared(array: Array, taken: set[int]) -> Array:
+    flags = array.flags
+    if id(array) in taken or not (flags.owndata and flags.writeable and flags.c_contiguous):
+        return np.array(array, order="C")
+    taken.add(id(array))
+    return array
