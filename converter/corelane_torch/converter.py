@@ -1,0 +1,155 @@
+"""Exported programs in, one `AIProgram` out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+import torch
+from torch.export import ExportedProgram
+
+from corelane import AIProgram
+from corelane.errors import ConversionError
+from corelane.ir.dtypes import raw_bytes
+from corelane.ir.module import Module
+from corelane.ir.verify import verify
+from corelane.passes.dead_code import eliminate_dead_code
+from corelane_torch.dtypes import Precision
+from corelane_torch.entry_graph import build_graph
+from corelane_torch.entry_point import EntryPoint
+from corelane_torch.graph_lowering import GraphLowering
+from corelane_torch.lowerings import LOWERINGS
+from corelane_torch.registry import Lowering
+from corelane_torch.shared_state import resolve_state
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class TorchConverter:
+    """Collects exported programs as entry points that share weights and state.
+
+    64-bit types narrow to 32 bits, as Core AI's devices need, unless `keep_64_bit` is set.
+    """
+
+    def __init__(self, *, keep_64_bit: bool = False) -> None:
+        self._precision = Precision(keep_64_bit)
+        self._lowerings = dict(LOWERINGS)
+        self._entry_points: dict[str, EntryPoint] = {}
+
+    def add_exported_program(
+        self,
+        exported_program: ExportedProgram,
+        *,
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+        state_names: Sequence[str] | None = None,
+        entrypoint_name: str = "main",
+    ) -> Self:
+        """Add an entry point, from a program that is decomposed or not.
+
+        Nested inputs and outputs are flattened. `state_names` name the mutated buffers and then
+        the mutated inputs; `input_names` name the other inputs. The buffers' present values
+        become the initial state.
+        """
+        if not isinstance(exported_program, ExportedProgram):
+            raise ConversionError(
+                f"expected the result of torch.export.export, got {type(exported_program).__name__}"
+            )
+        if not isinstance(entrypoint_name, str) or not entrypoint_name:
+            raise ConversionError(f"entrypoint_name must be a name, got {entrypoint_name!r}")
+        if entrypoint_name in self._entry_points:
+            raise ConversionError(
+                f"there is already an entry point {entrypoint_name!r}: pass another entrypoint_name"
+            )
+        self._entry_points[entrypoint_name] = EntryPoint(
+            exported_program, entrypoint_name, input_names, output_names, state_names
+        )
+        return self
+
+    def add_pytorch_module(
+        self,
+        model: torch.nn.Module,
+        *,
+        export_fn: Callable[[torch.nn.Module], ExportedProgram],
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+        state_names: Sequence[str] | None = None,
+        entrypoint_name: str = "main",
+    ) -> Self:
+        """Add `export_fn(model)`, as `add_exported_program` does."""
+        return self.add_exported_program(
+            export_fn(model),
+            input_names=input_names,
+            output_names=output_names,
+            state_names=state_names,
+            entrypoint_name=entrypoint_name,
+        )
+
+    def register_torch_lowering(
+        self, qualified_name: str, allow_override: bool = False
+    ) -> Callable[[F], F]:
+        """A decorator that makes a function this converter's lowering of `"my_lib::op.default"`.
+
+        The function takes the op's arguments as its schema lists them, and builds the results
+        with `corelane.ir.builder`.
+        """
+        op = _find_op(qualified_name)
+
+        def register(function: F) -> F:
+            if op in self._lowerings and not allow_override:
+                raise ConversionError(
+                    f"{op} has a lowering: pass allow_override=True to replace it"
+                )
+            self._lowerings[op] = Lowering(function)
+            return function
+
+        return register
+
+    def clear(self, *, entrypoints: Sequence[str] | None = None) -> None:
+        """Forget these entry points, or all of them. Registered lowerings stay."""
+        for entry in self._select(entrypoints):
+            del self._entry_points[entry.name]
+
+    def to_coreai(self, *, entrypoints: Sequence[str] | None = None) -> AIProgram:
+        """Convert these entry points, or all of them. The program has its own copy of the weights.
+
+        Raises one `UnsupportedOpError` that lists every op that cannot be converted.
+        """
+        entries = self._select(entrypoints)
+        if not entries:
+            raise ConversionError("there is nothing to convert: call add_exported_program first")
+        module, state = Module(), resolve_state(entries)
+        lowering = GraphLowering(self._lowerings, self._precision)
+        for entry in entries:
+            module.add(build_graph(module, entry, state, lowering))
+        lowering.raise_refusals()
+
+        for name, tensor in state.initial.items():
+            values = self._precision.array(tensor, f"the state {name}")
+            if raw_bytes(values).any():
+                module.initial_state[name] = values
+        eliminate_dead_code(module)
+        verify(module)
+        return AIProgram(module)
+
+    def _empty_copy(self) -> "TorchConverter":
+        """A converter with these settings and lowerings, and no entry points."""
+        copy = TorchConverter(keep_64_bit=self._precision.keep_64_bit)
+        copy._lowerings = dict(self._lowerings)
+        return copy
+
+    def _select(self, names: Sequence[str] | None) -> list[EntryPoint]:
+        names = list(self._entry_points if names is None else dict.fromkeys(names))
+        for name in names:
+            if name not in self._entry_points:
+                raise ConversionError(f"no entry point {name!r} among {list(self._entry_points)}")
+        return [self._entry_points[name] for name in names]
+
+
+def _find_op(qualified_name: str) -> Any:
+    namespace, _, name = qualified_name.partition("::")
+    packet, _, overload = name.partition(".")
+    try:
+        return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+    except (AttributeError, RuntimeError):
+        raise ConversionError(
+            f"torch has no op {qualified_name!r}: define it, and write 'lib::op.overload'"
+        ) from None

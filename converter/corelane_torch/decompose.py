@@ -1,0 +1,94 @@
+"""Ops without a lowering, rewritten by torch's own tables into ops that have one."""
+
+import warnings
+from collections.abc import Callable, Collection
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._ops import OpOverload
+from torch._subclasses.functional_tensor import dispatch_functionalize
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node, map_arg
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from corelane.errors import ConversionError
+from corelane_torch.lowerings import LOWERINGS
+from corelane_torch.registry import aten, example_of
+
+_UPDATE_STATISTICS = {
+    aten.batch_norm.default,
+    aten.instance_norm.default,
+    aten.native_batch_norm.default,
+    aten._batch_norm_impl_index.default,
+}
+
+
+def get_decomp_table() -> dict[OpOverload, Callable[..., Any]]:
+    """The table to give `run_decompositions`: torch's default, less the ops that corelane lowers.
+
+    Decomposing is optional. `TorchConverter` decomposes what it must, and does it faster.
+    """
+    table = torch.export.default_decompositions()
+    return {op: function for op, function in table.items() if op not in LOWERINGS}
+
+
+def functionalize(program: ExportedProgram) -> ExportedProgram:
+    """The program with in-place ops replaced, and its mutations listed in its signature."""
+    modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
+    if not any(_needs_retracing(node) for module in modules for node in module.graph.nodes):
+        return program
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return program.run_decompositions({})
+    except Exception as error:
+        raise ConversionError(
+            f"torch could not remove the program's in-place ops ({first_line(error)}). If the "
+            "model reaches a buffer through a second, plain attribute, export it with strict=True"
+        ) from error
+
+
+def _needs_retracing(node: Node) -> bool:
+    if node.target is torch.ops.higher_order.wrap_with_autocast:
+        return bool(node.args[2])
+    if node.target in _UPDATE_STATISTICS:
+        return bool(node.args[5]) and node.args[3] is not None
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+
+
+@cache
+def _table(lowered: frozenset[Any]) -> dict[Any, Callable[..., Any]]:
+    table = {**decomposition_table, **torch._decomp._core_aten_decompositions_post_autograd()}
+    return {op: function for op, function in table.items() if op not in lowered}
+
+
+def decompose(node: Node, lowered: Collection[Any]) -> GraphModule | None:
+    """A graph from the node's input nodes to its result in simpler ops, if torch has one."""
+    op, table = node.target, _table(frozenset(lowered))
+    if not isinstance(op, OpOverload) or not (op in table or op._can_decompose()):
+        return None
+
+    def call(*values: Any) -> Any:
+        by_node = dict(zip(node.all_input_nodes, values, strict=True))
+        args, kwargs = map_arg((node.args, node.kwargs), by_node.__getitem__)
+        return op(*args, **kwargs)
+
+    examples = [example_of(source) for source in node.all_input_nodes]
+    fake_mode = detect_fake_mode([examples, example_of(node)]) or torch._subclasses.FakeTensorMode()
+    try:
+        with warnings.catch_warnings(), fake_mode, enable_python_dispatcher(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            # One example may stand for several nodes, and the tracer tells them apart by identity.
+            distinct = [x.detach() if isinstance(x, torch.Tensor) else x for x in examples]
+            graph: GraphModule = make_fx(dispatch_functionalize(call), table)(*distinct)
+    except Exception as error:
+        raise ConversionError(f"torch could not decompose it ({first_line(error)})") from error
+    return graph
+
+
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"

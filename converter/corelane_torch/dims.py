@@ -1,0 +1,38 @@
+"""What export assumed about dynamic sizes, so that a call can be held to it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+
+from corelane.ir.header import DynamicDim
+from corelane_torch.dtypes import static_value
+
+
+def dynamic_dims(program: ExportedProgram, examples: Sequence[Any]) -> tuple[DynamicDim, ...]:
+    """The range of each dynamic axis of the arguments, and which axes are tied together."""
+    # torch numbers its symbols by a hash of the arguments' names; ours count from 0.
+    symbols: dict[sympy.Symbol, str] = {}
+    dims = []
+    for argument, example in enumerate(examples):
+        for axis, size in enumerate(example.shape if isinstance(example, torch.Tensor) else ()):
+            if static_value(size) is not None or len(size.node.expr.free_symbols) != 1:
+                continue
+            (symbol,) = (expression := size.node.expr).free_symbols
+            scale, offset = expression.coeff(symbol), expression.subs(symbol, 0)
+            if not scale.is_Integer or expression != scale * symbol + offset:
+                continue
+            scale, offset = int(scale), int(offset)
+            name = symbols.setdefault(symbol, f"d{len(symbols)}")
+            low, high = sorted(scale * bound + offset for bound in _range(program, symbol))
+            most = None if math.isinf(high) else int(high)
+            dims.append(DynamicDim(argument, axis, name, scale, offset, int(max(low, 0)), most))
+    return tuple(dims)
+
+
+def _range(program: ExportedProgram, symbol: sympy.Symbol) -> tuple[float, float]:
+    declared = program.range_constraints.get(symbol)
+    return (0, math.inf) if declared is None else (float(declared.lower), float(declared.upper))

@@ -1,0 +1,92 @@
+"""torch's dtypes and values in the dialect's terms, with 64 bits narrowed unless they are kept."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from corelane.errors import ConversionError
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.dtypes import Array, DType
+from corelane.ir.types import Shape, Spec
+from corelane.runtime.ndarray import to_numpy
+
+_DTYPES = {getattr(torch, dtype.name): dtype for dtype in dtypes.ANY | {dtypes.complex128}}
+SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
+
+
+def static_value(value: Any) -> Any:
+    """A symbolic number as a Python one if it can only have one value, and otherwise `None`."""
+    if isinstance(value, torch.SymInt):
+        return value.node.maybe_as_int()
+    if isinstance(value, torch.SymFloat):
+        return value.node.maybe_as_float()
+    return value.node.maybe_as_bool() if isinstance(value, torch.SymBool) else value
+
+
+def shape_of(example: torch.Tensor) -> Shape:
+    return tuple(map(static_value, example.shape))
+
+
+@dataclass(frozen=True)
+class Precision:
+    keep_64_bit: bool
+
+    def dtype(self, dtype: torch.dtype) -> DType:
+        exact = _DTYPES.get(dtype)
+        if exact is None or (self.keep_64_bit and exact not in dtypes.ANY):
+            raise ConversionError(f"the dialect has no type for {dtype}")
+        return exact if self.keep_64_bit else dtypes.NARROWED.get(exact, exact)
+
+    def narrows(self, dtype: torch.dtype) -> bool:
+        return self.dtype(dtype) != _DTYPES[dtype]
+
+    def spec(self, example: Any) -> Spec:
+        """The spec of a tensor, or of a number as a 0-d one."""
+        if not isinstance(example, torch.Tensor):
+            return Spec((), self.dtype(torch_dtype(example)))
+        if example.layout != torch.strided:
+            raise ConversionError(f"tensors with the layout {example.layout} are not supported")
+        return Spec(shape_of(example), self.dtype(example.dtype))
+
+    def array(self, tensor: torch.Tensor, name: str) -> Array:
+        dtype = self.spec(tensor).dtype
+        if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
+            raise ConversionError(f"{name} has no data: load the model's weights before exporting")
+        try:
+            return _narrow(to_numpy(tensor), dtype)
+        except OverflowError as error:
+            raise ConversionError(f"{name}: {error}; {dtypes.KEEP_64_BIT_ADVICE}") from None
+
+    def scalar(self, value: b.Scalar, dtype: torch.dtype) -> b.Tensor:
+        """A Python number as torch converts it to `dtype`: integers wrap, floats truncate."""
+        exact = _DTYPES[dtype]
+        number = np.asarray(value)
+        with np.errstate(all="ignore"):
+            converted = (number if exact.kind == "c" else number.real).astype(exact)
+        return b.constant(_narrow(converted, self.dtype(dtype)))
+
+
+def torch_dtype(example: Any) -> torch.dtype:
+    if isinstance(example, torch.Tensor):
+        return example.dtype
+    if isinstance(example, bool | torch.SymBool):
+        return torch.bool
+    if isinstance(example, int | torch.SymInt):
+        return torch.int64
+    if isinstance(example, float | torch.SymFloat):
+        return torch.float64
+    raise ConversionError(f"expected a tensor or a number, got {type(example).__name__}")
+
+
+def _narrow(values: Array, dtype: DType) -> Array:
+    if values.dtype == dtype:
+        return values
+    if values.dtype == dtypes.float64:
+        # The largest double means "very large", as in a mask, and so does the largest float.
+        is_sentinel = np.abs(values) == sys.float_info.max
+        values = np.where(is_sentinel, np.copysign(float(np.finfo(dtype).max), values), values)
+    return dtypes.narrow_exactly(values, dtype)

@@ -1,0 +1,97 @@
+"""An entry point as a graph: read the states, lower the program, write the states back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.ir import Block, SSAValue
+
+from corelane.errors import ConversionError
+from corelane.ir import builder as b
+from corelane.ir import ops
+from corelane.ir.builder.core import Builder, current
+from corelane.ir.header import Header
+from corelane.ir.module import Module
+from corelane.ir.resources import unique_name
+from corelane.ir.types import TOKEN, HandleType, spec_of, tensor_type
+from corelane_torch.dims import dynamic_dims
+from corelane_torch.dtypes import Precision, torch_dtype
+from corelane_torch.entry_point import EntryPoint, Slot
+from corelane_torch.graph_lowering import GraphLowering, Weight
+from corelane_torch.registry import example_of
+from corelane_torch.shared_state import SharedState
+
+
+def build_graph(
+    module: Module, entry: EntryPoint, shared: SharedState, lowering: GraphLowering
+) -> ops.Graph:
+    states = shared.of(entry)
+    arguments = [*(slots[0] for slots in states.values()), *entry.inputs]
+    examples = [example_of(slot.node) for slot in arguments]
+    specs, count = [lowering.precision.spec(example) for example in examples], len(states)
+    block = Block(arg_types=[*map(HandleType, specs[:count]), *map(tensor_type, specs[count:])])
+
+    values = {slot: _fixed_value(slot) for slot in entry.slots}
+    values.update(zip(entry.inputs, map(b.Tensor, block.args[count:]), strict=True))
+    with Builder(module, block).active() as builder:
+        accesses = [_StateAccess(handle) for handle in block.args[:count]]
+        for access, slots in zip(accesses, states.values(), strict=True):
+            values.update(dict.fromkeys(slots, access.old))
+        results = lowering.lower(entry.program.graph_module, list(values.values()))
+        for access, slots in zip(accesses, states.values(), strict=True):
+            positions = [slot.written_by for slot in slots if slot.written_by is not None]
+            if len(positions) > 1:
+                raise ConversionError(
+                    f"{slots[0].path} and {slots[1].path} are one buffer, written twice"
+                )
+            for position in positions:
+                access.write(results[position])
+        outputs = [_as_tensor(results[i], lowering.precision) for i in entry.output_positions]
+        returned = [*(access.token for access in accesses), *outputs]
+        builder.insert(ops.Output.assemble([x.value for x in returned]))
+
+    header = Header(
+        entry.name,
+        _after_states(list(states), entry.input_names, rename=False),
+        _after_states(list(states), entry.output_names, rename=not entry.outputs_are_named),
+        dims=dynamic_dims(entry.original, examples),
+    )
+    return ops.Graph.of(header, block)
+
+
+class _StateAccess:
+    def __init__(self, handle: SSAValue) -> None:
+        builder = current()
+        start = builder.once(
+            TOKEN, lambda: builder.insert(ops.CreateToken.assemble([], [TOKEN]))[0]
+        )
+        types = [tensor_type(spec_of(handle)), TOKEN]
+        self.old, self.token = builder.insert(ops.ReadHandle.assemble([handle, start.value], types))
+        self._handle = handle
+
+    def write(self, new: b.Tensor) -> None:
+        # The write is a `copy_`, which casts and broadcasts.
+        new = new.astype(self.old.dtype)
+        if new.shape != self.old.shape:
+            new = b.broadcast_to(new, b.sizes(self.old))
+        write = ops.WriteHandle.assemble([self._handle, new.value, self.token.value], [TOKEN])
+        (self.token,) = current().insert(write)
+
+
+def _fixed_value(slot: Slot) -> Any:
+    """What a placeholder stands for if it is neither an input nor a state."""
+    if slot.tensor is None:
+        return example_of(slot.node)
+    return Weight(slot.tensor if slot.initial is None else slot.initial, str(slot.path))
+
+
+def _as_tensor(result: Any, precision: Precision) -> b.Tensor:
+    return result if isinstance(result, b.Tensor) else precision.scalar(result, torch_dtype(result))
+
+
+def _after_states(states: list[str], names: Sequence[str], *, rename: bool) -> tuple[str, ...]:
+    combined = list(states)
+    for name in names:
+        if name in states and not rename:
+            raise ConversionError(f"{name!r} names both a state and an input or output")
+        combined.append(unique_name(name, {*combined, *names}) if name in states else name)
+    return tuple(combined)

@@ -1,0 +1,204 @@
+"""Walk an FX graph, lower each node, and gather every refusal rather than stop at the first."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node, map_arg
+from torch.utils._pytree import tree_leaves, tree_map
+from xdsl.ir import Block
+
+from corelane.errors import ConversionError, CorelaneError, UnsupportedOpError
+from corelane.ir import builder as b
+from corelane.ir import dtypes, location
+from corelane.ir.builder.core import current, refine, resource
+from corelane.ir.location import Location
+from corelane.ir.types import compatible, tensor_type
+from corelane_torch import source
+from corelane_torch.decompose import decompose
+from corelane_torch.dtypes import SYMBOLIC, Precision, static_value
+from corelane_torch.registry import Lowering, example_of
+
+_NO_LOWERING = "it has no lowering"
+_MAX_DECOMPOSITION_DEPTH = 8
+
+
+@dataclass(frozen=True)
+class Refusal:
+    op: str
+    location: Location
+    reason: str
+
+
+@dataclass
+class GraphLowering:
+    lowerings: Mapping[Any, Lowering]
+    precision: Precision
+    refusals: list[Refusal] = field(default_factory=list)
+
+    def lower(
+        self,
+        module: GraphModule,
+        arguments: Sequence[Any],
+        where: Location = Location(),  # noqa: B008 (immutable)
+        depth: int = 0,
+    ) -> Any:
+        """Build the graph's ops on `arguments`, and return what it returns.
+
+        A `depth` above 0 marks a decomposition, whose refusals are those of the op it stands for.
+        """
+        placeholders = module.graph.find_nodes(op="placeholder")
+        values: dict[Node, Any] = dict(zip(placeholders, arguments, strict=True))
+        builder = current()
+        outer = builder.location, builder.narrowed
+
+        def value_of(node: Node) -> Any:
+            if isinstance(values[node], Weight):
+                return values[node].load(self.precision)
+            return values[node]
+
+        try:
+            for node in _live_nodes(module):
+                here = where if depth else source.location_of(node, where)
+                builder.location = location.to_attribute(here)
+                if node.op == "output":
+                    return map_arg(node.args[0], value_of)
+                if node.op == "get_attr":
+                    values[node] = self._attribute(module, str(node.target), here, depth)
+                elif node.op == "call_function":
+                    values[node] = self._call_or_refuse(node, value_of, here, depth)
+        finally:
+            builder.location, builder.narrowed = outer
+        raise ConversionError("the graph has no output")
+
+    def _attribute(self, module: GraphModule, name: str, here: Location, depth: int) -> Any:
+        found = operator.attrgetter(name)(module)
+        if isinstance(found, GraphModule):
+            return lambda *arguments: self.lower(found, arguments, here, depth)
+        return Weight(found, "constant")
+
+    def _call_or_refuse(self, node: Node, value_of: Any, here: Location, depth: int) -> Any:
+        try:
+            return self._call(node, value_of, here, depth)
+        except (CorelaneError, OverflowError) as error:
+            reason = str(error)
+            if isinstance(error, OverflowError):
+                reason += f"; {dtypes.KEEP_64_BIT_ADVICE}"
+            if depth:
+                through = f"it needs {_name(node)}, and {reason.replace('it ', 'that ', 1)}"
+                raise ConversionError(
+                    reason if reason.startswith("it needs") else through
+                ) from None
+            self.refusals.append(Refusal(_name(node), here, reason))
+            return tree_map(self._stand_in, example_of(node))
+
+    def _call(self, node: Node, value_of: Any, here: Location, depth: int) -> Any:
+        example = example_of(node)
+        if isinstance(example, SYMBOLIC | int | float) and static_value(example) is not None:
+            return static_value(example)
+        current().narrowed = self._narrowed_dtype(example)
+        if lowering := self.lowerings.get(node.target):
+            return self._conform(lowering(node, value_of, self.precision), example)
+
+        graph = decompose(node, self.lowerings) if depth < _MAX_DECOMPOSITION_DEPTH else None
+        if graph is None or any(inner.target is node.target for inner in graph.graph.nodes):
+            if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+                raise ConversionError("it is random: pass the noise in as an input")
+            raise ConversionError(_NO_LOWERING)
+        arguments = [value_of(source) for source in node.all_input_nodes]
+        return self._conform(self.lower(graph, arguments, here, depth + 1), example)
+
+    def _narrowed_dtype(self, example: Any) -> dtypes.DType | None:
+        first = next(iter(tree_leaves(example)), None)
+        if isinstance(first, torch.Tensor):
+            return (
+                self.precision.dtype(first.dtype) if self.precision.narrows(first.dtype) else None
+            )
+        # Sizes fit in 32 bits, but numbers taken out of tensors need not.
+        is_data = isinstance(first, torch.SymInt) and not first.node.has_hint()
+        return dtypes.int32 if is_data else None
+
+    def _conform(self, result: Any, example: Any) -> Any:
+        """Check a lowering's results against torch's metadata, and record what that adds."""
+        if isinstance(example, list | tuple):
+            if not isinstance(result, list | tuple) or len(result) != len(example):
+                raise ConversionError(f"its lowering should give {len(example)} results")
+            return [self._conform(*pair) for pair in zip(result, example, strict=True)]
+        if not isinstance(example, torch.Tensor) or result is None:
+            return result
+        expected = self.precision.spec(example)
+        if not isinstance(result, b.Tensor):
+            raise ConversionError(f"its lowering gave {result!r} where torch gives a {expected}")
+        if (result.dtype, expected.dtype) == (dtypes.int32, dtypes.int64):
+            result = result.astype(dtypes.int64)
+        if result.dtype != expected.dtype or not compatible(result.shape, expected.shape):
+            raise ConversionError(
+                f"its lowering gave a {result.spec} where torch gives a {expected}"
+            )
+        return refine(result, expected.shape)
+
+    def _stand_in(self, example: Any) -> Any:
+        """A value of the right type, so that the ops after a refused one can still be checked."""
+        try:
+            spec = self.precision.spec(example)
+        except ConversionError:
+            self.raise_refusals()
+            raise
+        return b.Tensor(Block(arg_types=[tensor_type(spec)]).args[0])
+
+    def raise_refusals(self) -> None:
+        if not self.refusals:
+            return
+        # A line that runs in every layer is reported once.
+        unique: dict[object, Refusal] = {}
+        for refusal in self.refusals:
+            unique.setdefault((refusal.op, refusal.location[:2], refusal.reason), refusal)
+        rows = list(unique.values())
+        width = max(len(row.op) for row in rows)
+        lines = [f"  {row.op:<{width}}  {row.location}: {row.reason}" for row in rows]
+        count = "1 op" if len(rows) == 1 else f"{len(rows)} ops"
+        raise UnsupportedOpError(
+            "\n".join([f"{count} cannot be converted", *lines, ""])
+            + "Rewrite these lines, or add lowerings with TorchConverter.register_torch_lowering()."
+        )
+
+
+@dataclass(eq=False)
+class Weight:
+    """A parameter, buffer or constant, which enters the graph where it is first used."""
+
+    tensor: torch.Tensor
+    name: str
+
+    def load(self, precision: Precision) -> b.Tensor:
+        def add() -> b.Tensor:
+            return resource(precision.array(self.tensor, self.name), self.name)
+
+        return current().once(self, add)
+
+
+def _live_nodes(module: GraphModule) -> list[Node]:
+    """An op whose result nothing uses need not have a lowering."""
+    live: dict[Node, None] = {}
+    for node in reversed(module.graph.nodes):
+        if any(user in live for user in node.users) or _matters_unused(node):
+            live[node] = None
+    return list(reversed(live))
+
+
+def _matters_unused(node: Node) -> bool:
+    if node.op != "call_function":
+        return node.op == "output"
+    return isinstance(node.target, OpOverload) and not node.target._schema.returns
+
+
+def _name(node: Node) -> str:
+    target = node.target
+    return (
+        str(target) if isinstance(target, OpOverload) else getattr(target, "__name__", str(target))
+    )

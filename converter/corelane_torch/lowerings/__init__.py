@@ -1,0 +1,29 @@
+"""Lowerings by family. Importing a module registers them; `registry.py` calls them."""
+
+from corelane_torch.lowerings import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    complex_numbers,
+    control_flow,
+    convolution,
+    creation,
+    fourier,
+    indexing,
+    linalg,
+    logic,
+    matmul,
+    norms,
+    pooling,
+    reductions,
+    resize,
+    scatter,
+    shapes,
+    sorting,
+    special,
+    symbolic,
+    unary,
+)
+from corelane_torch.registry import LOWERINGS
+
+__all__ = ["LOWERINGS"]

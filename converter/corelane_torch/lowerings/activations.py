@@ -1,0 +1,81 @@
+"""Activation functions. Those not here decompose into them and into arithmetic."""
+
+import numpy as np
+
+from corelane.errors import ConversionError
+from corelane.ir import builder as b
+from corelane.ir.builder import Tensor
+from corelane_torch.lowerings.common import as_vector, like
+from corelane_torch.registry import aten, lowers
+
+lowers(aten.relu.default)(b.relu)
+lowers(aten.silu.default)(b.silu)
+lowers(aten.gelu.default)(b.gelu)
+lowers(aten.sigmoid.default, promote="x")(b.sigmoid)
+
+
+@lowers(aten.leaky_relu.default, promote="x negative_slope")
+def leaky_relu(x: Tensor, negative_slope: Tensor) -> Tensor:
+    return b.where(x > 0, x, x * negative_slope)
+
+
+@lowers(aten.elu.default, promote="x", widen=True)
+def elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+    return b.where(x > 0, x * scale, b.expm1(x * input_scale) * (alpha * scale))
+
+
+@lowers(aten.hardsigmoid.default, promote="x", widen=True)
+def hardsigmoid(x: Tensor) -> Tensor:
+    return b.clip(x + 3, 0, 6) / 6
+
+
+@lowers(aten.hardswish.default, promote="x", widen=True)
+def hardswish(x: Tensor) -> Tensor:
+    return x * b.clip(x + 3, 0, 6) / 6
+
+
+@lowers(aten.softplus.default, promote="x", widen=True)
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    scaled = x * beta
+    return b.where(scaled > threshold, x, b.log1p(b.exp(scaled)) / beta)
+
+
+@lowers(aten.mish.default, promote="x", widen=True)
+def mish(x: Tensor) -> Tensor:
+    return x * b.tanh(softplus(x))
+
+
+@lowers(aten.softmax.int, aten._softmax.default, promote="x")
+def softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
+    return like(b.softmax(as_vector(x), dim), x)
+
+
+@lowers(aten._safe_softmax.default, promote="x")
+def safe_softmax(x: Tensor, dim: int) -> Tensor:
+    is_blind = like(b.all(as_vector(x) == -np.inf, dim, keepdims=True), x)
+    return b.where(is_blind, 0, softmax(x, dim))
+
+
+@lowers(aten.log_softmax.int, aten._log_softmax.default, promote="x")
+def log_softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
+    return like(b.log_softmax(as_vector(x), axis=dim % max(x.ndim, 1)), x)
+
+
+def refuse_dropout(probability: float, train: bool | None = True) -> None:
+    if probability and train:
+        raise ConversionError("it is random: call model.eval(), or pass the noise in as an input")
+
+
+@lowers(
+    *(aten.dropout.default, aten.feature_dropout.default),
+    *(aten.alpha_dropout.default, aten.feature_alpha_dropout.default),
+)
+def dropout(x: Tensor, p: float, train: bool) -> Tensor:
+    refuse_dropout(p, train)
+    return x
+
+
+@lowers(aten.native_dropout.default)
+def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    refuse_dropout(p, train is not False)
+    return x, b.full_like(x, True, np.dtype(bool))

@@ -1,0 +1,175 @@
+"""Arithmetic on two or more operands."""
+
+import math
+
+import numpy as np
+
+from corelane.ir import builder as b
+from corelane.ir import dtypes, ops
+from corelane.ir.builder import Tensor, TensorLike
+from corelane_torch.lowerings.common import by_parts
+from corelane_torch.registry import aten, lowers, prims
+
+
+def known_scalar(x: Tensor) -> b.Scalar | None:
+    literal = ops.literal_of(x.value)
+    return None if literal is None or literal.ndim else literal.item()
+
+
+def _scaled(x: Tensor, alpha: TensorLike) -> Tensor:
+    return x if b.is_static(alpha, 1) else x * b.asarray(alpha, x.dtype)
+
+
+@lowers(aten.add.Tensor, aten.add.Scalar, promote="x other")
+def add(x: Tensor, other: Tensor, alpha: TensorLike = 1) -> Tensor:
+    if b.is_static(alpha, 1):
+        return x + other
+    return (b.widen(x) + _scaled(b.widen(other), alpha)).astype(x.dtype)
+
+
+@lowers(aten.sub.Tensor, aten.sub.Scalar, promote="x other")
+def sub(x: Tensor, other: Tensor, alpha: TensorLike = 1) -> Tensor:
+    if b.is_static(alpha, 1):
+        return x - other
+    return (b.widen(x) - _scaled(b.widen(other), alpha)).astype(x.dtype)
+
+
+@lowers(aten.rsub.Tensor, aten.rsub.Scalar, promote="x other")
+def rsub(x: Tensor, other: Tensor, alpha: TensorLike = 1) -> Tensor:
+    return sub(other, x, alpha)
+
+
+@lowers(aten.mul.Tensor, aten.mul.Scalar, promote="x other")
+def mul(x: Tensor, other: Tensor) -> Tensor:
+    return x * other
+
+
+@lowers(aten.div.Tensor, aten.div.Scalar, prims.div.default, promote="x other")
+def true_divide(x: Tensor, other: Tensor) -> Tensor:
+    return b.divide(x, other)
+
+
+@lowers(aten.div.Tensor_mode, aten.div.Scalar_mode, promote="x other")
+def div(x: Tensor, other: Tensor, *, rounding_mode: str | None) -> Tensor:
+    if rounding_mode == "floor":
+        return floor_divide(b.widen(x), b.widen(other)).astype(x.dtype)
+    quotient = b.divide(x, other)
+    return b.trunc(quotient) if rounding_mode and x.dtype in dtypes.FLOAT else quotient
+
+
+@lowers(aten.floor_divide.default, aten.floor_divide.Scalar, promote="x other", widen=True)
+def floor_divide(x: Tensor, other: Tensor) -> Tensor:
+    if x.dtype in dtypes.INTEGER:
+        return x // other
+    # As Python does it: `floor(x / other)` is too high where the quotient rounds up to an integer.
+    rest = b.fmod(x, other)
+    exact = b.rint((x - rest) / other)
+    floored = b.where((rest != 0) & ((rest < 0) ^ (other < 0)), exact - 1, exact)
+    return b.where(other == 0, x / other, b.where(floored == 0, 0 * (x / other), floored))
+
+
+@lowers(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor, promote="x y")
+def remainder(x: Tensor, y: Tensor) -> Tensor:
+    return x % y
+
+
+@lowers(aten.fmod.Tensor, aten.fmod.Scalar, promote="x other")
+def fmod(x: Tensor, other: Tensor) -> Tensor:
+    return b.fmod(x, other)
+
+
+@lowers(aten.pow.Tensor_Scalar, promote="x exponent")
+def pow_scalar(x: Tensor, exponent: Tensor) -> Tensor:
+    match known_scalar(exponent):
+        case 0:
+            return b.full_like(x, 1)
+        case 1:
+            return x
+        case 2:
+            return x * x
+        case 3:
+            return (b.widen(x) * b.widen(x) * b.widen(x)).astype(x.dtype)
+        case 0.5 if x.dtype in dtypes.FLOAT:
+            return b.sqrt(x)
+        case -0.5 if x.dtype in dtypes.FLOAT:
+            return b.rsqrt(x)
+    return power(x, exponent)
+
+
+@lowers(aten.pow.Tensor_Tensor, aten.pow.Scalar, promote="x exponent")
+def power(x: Tensor, exponent: Tensor) -> Tensor:
+    if x.dtype in dtypes.COMPLEX:
+        return b.where(exponent == 0, 1, b.where(x == 0, 0, b.exp(exponent * b.log(x))))
+    return x | ~exponent if x.dtype == dtypes.bool_ else x**exponent
+
+
+@lowers(aten.maximum.default, aten.max.other, promote="x other")
+def maximum(x: Tensor, other: Tensor) -> Tensor:
+    return b.maximum(x, other)
+
+
+@lowers(aten.minimum.default, aten.min.other, promote="x other")
+def minimum(x: Tensor, other: Tensor) -> Tensor:
+    return b.minimum(x, other)
+
+
+@lowers(aten.fmax.default, promote="x other")
+def fmax(x: Tensor, other: Tensor) -> Tensor:
+    return b.where(b.isnan(other) | (x > other), x, other)
+
+
+@lowers(aten.fmin.default, promote="x other")
+def fmin(x: Tensor, other: Tensor) -> Tensor:
+    return b.where(b.isnan(other) | (x < other), x, other)
+
+
+@lowers(
+    *(aten.clamp.default, aten.clamp.Tensor, aten.clamp_min.default, aten.clamp_min.Tensor),
+    aten.hardtanh.default,
+    promote="x low high",
+)
+def clamp(x: Tensor, low: Tensor | None, high: Tensor | None = None) -> Tensor:
+    return b.clip(x, low, high)
+
+
+@lowers(aten.clamp_max.default, aten.clamp_max.Tensor, promote="x high")
+def clamp_max(x: Tensor, high: Tensor) -> Tensor:
+    return b.minimum(x, high)
+
+
+@lowers(aten.copysign.Tensor, aten.copysign.Scalar, promote="x other")
+def copysign(x: Tensor, other: Tensor) -> Tensor:
+    return b.where(b.signbit(other), -abs(x), abs(x))
+
+
+@lowers(aten.atan2.default, promote="y x", widen=True)
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    ratio = b.where(abs(y) == abs(x), (y != 0).astype(x.dtype), abs(y) / abs(x))
+    angle = b.atan(ratio)
+    return copysign(b.where(b.signbit(x), math.pi - angle, angle), y)
+
+
+@lowers(aten.hypot.default, promote="x other", widen=True)
+def hypot(x: Tensor, other: Tensor) -> Tensor:
+    large, small = b.maximum(abs(x), abs(other)), b.minimum(abs(x), abs(other))
+    ratio = small / b.where(large == 0, 1, large)
+    return b.where(b.isinf(x) | b.isinf(other), np.inf, large * b.sqrt(1 + ratio * ratio))
+
+
+@lowers(aten.ldexp.Tensor, promote="x other", widen=True)
+def ldexp(x: Tensor, other: Tensor) -> Tensor:
+    return by_parts(lambda part: part * 2 ** other.astype(part.dtype), x)
+
+
+@lowers(aten.gcd.default, promote="x other")
+def gcd(x: Tensor, other: Tensor) -> Tensor:
+    def step(m: Tensor, n: Tensor) -> list[Tensor]:
+        return [b.where(n == 0, m, n), b.fmod(m, b.where(n == 0, 1, n))]
+
+    return b.while_loop(lambda m, n: b.any(n != 0), step, b.broadcast_arrays(abs(x), abs(other)))[0]
+
+
+@lowers(aten.lcm.default, promote="x other")
+def lcm(x: Tensor, other: Tensor) -> Tensor:
+    divisor = gcd(x, other)
+    return abs(b.divide(x, b.where(divisor == 0, 1, divisor)) * other)

@@ -1,0 +1,60 @@
+"""ATen's conventions that several families of lowerings share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from corelane.errors import ConversionError
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.builder import Size, Tensor
+
+T = TypeVar("T")
+
+
+def axes_of(x: Tensor, dim: int | Sequence[int] | None) -> list[int]:
+    """No dims, or an empty list, means all of them; and a 0-d tensor has a dim 0 and -1."""
+    dims = [dim] if isinstance(dim, int) else dim
+    return [axis % x.ndim for axis in dims] if dims and x.ndim else list(range(x.ndim))
+
+
+def as_vector(x: Tensor) -> Tensor:
+    """ATen treats a 0-d tensor as one element along dim 0."""
+    return b.with_rank(x, 1)
+
+
+def like(result: Tensor, original: Tensor) -> Tensor:
+    """Undo `as_vector`."""
+    return result if original.ndim else b.reshape(result, [])
+
+
+def per_axis(values: T | Sequence[T], count: int) -> list[T]:
+    """One value may stand for the same on every axis."""
+    given: list[Any] = list(values) if isinstance(values, Sequence) else [values]
+    return given * count if len(given) == 1 else given
+
+
+def static(size: Size | None, what: str) -> int:
+    if not isinstance(size, int):
+        raise ConversionError(f"{what} must be static")
+    return size
+
+
+def by_parts(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Apply a linear function, which the dialect may only have for real numbers."""
+    if x.dtype not in dtypes.COMPLEX:
+        return function(x)
+    return b.make_complex(function(b.real(x)), function(b.imag(x)))
+
+
+def not_negative(index: Tensor) -> Tensor:
+    """Where torch refuses negative indices, the dialect would count them from the end."""
+    b.require(index > -1, "an index is negative")
+    return index
+
+
+def batched(function: Callable[[Tensor], Any], x: Tensor, spatial_rank: int) -> Any:
+    """Apply a function on (batch, channels, *space) to an input that may lack the batch axis."""
+    if x.ndim == spatial_rank + 2:
+        return function(x)
+    result = function(x[None])
+    return b.squeeze(result, 0) if isinstance(result, Tensor) else [b.squeeze(y, 0) for y in result]

@@ -1,0 +1,92 @@
+"""torch's higher-order ops. A subgraph arrives as a function that lowers it on its arguments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+import torch._higher_order_ops.map
+import torch._higher_order_ops.scan
+import torch._higher_order_ops.wrap
+from torch.utils._pytree import tree_leaves
+
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.builder import Tensor
+from corelane_torch.registry import lowers
+
+Subgraph: TypeAlias = Callable[..., Any]
+
+_ops = torch.ops.higher_order
+
+
+def _tensors(values: Any) -> list[Tensor]:
+    """Numbers that a branch returns or a loop carries become 0-d tensors."""
+    return [
+        value if isinstance(value, Tensor) else b.constant(value, _NUMBER_TYPES[type(value)])
+        for value in tree_leaves(values)
+    ]
+
+
+_NUMBER_TYPES = {bool: dtypes.bool_, int: dtypes.int32, float: dtypes.float32}
+
+
+@lowers(_ops.cond)
+def cond(
+    predicate: Tensor | bool, if_true: Subgraph, if_false: Subgraph, operands: Sequence[Any]
+) -> list[Tensor]:
+    branches = (lambda: _tensors(if_true(*operands))), (lambda: _tensors(if_false(*operands)))
+    if isinstance(predicate, Tensor):
+        return b.cond(predicate, *branches)
+    return branches[not predicate]()
+
+
+@lowers(_ops.while_loop)
+def while_loop(
+    test: Subgraph, body: Subgraph, carried: Sequence[Any], others: Sequence[Any]
+) -> list[Tensor]:
+    return b.while_loop(
+        lambda *values: _tensors(test(*values, *others))[0],
+        lambda *values: _tensors(body(*values, *others)),
+        _tensors(carried),
+    )
+
+
+@lowers(_ops.scan)
+def scan(
+    body: Subgraph, initial: Sequence[Tensor], xs: Sequence[Tensor], others: Sequence[Any]
+) -> list[Tensor]:
+    """The first round is outside the loop, as only it can tell the shapes to stack."""
+    length, carry_count = b.size(xs[0], 0), len(initial)
+
+    def round_(index: Tensor, carried: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = _tensors(body(*carried, *(b.take(x, index, 0) for x in xs), *others))
+        return results[:carry_count], results[carry_count:]
+
+    def step(index: Tensor, *values: Tensor) -> list[Tensor]:
+        carried, ys = round_(index, values[:carry_count])
+        stacks = zip(values[carry_count:], ys, strict=True)
+        return [index + 1, *carried, *(b.scatter(stack, [index], y) for stack, y in stacks)]
+
+    carried, ys = round_(b.as_index(0), initial)
+    stacks = [b.broadcast_to(y, [length, *b.sizes(y)]) for y in ys]
+    return b.while_loop(lambda index, *_: index < length, step, [b.as_index(1), *carried, *stacks])[
+        1:
+    ]
+
+
+@lowers(_ops.map_impl)
+def map_(body: Subgraph, xs: Sequence[Tensor], others: Sequence[Any]) -> list[Tensor]:
+    return scan(body, [], xs, others)
+
+
+@lowers(_ops.wrap_with_set_grad_enabled)
+def with_grad_mode(enabled: bool, body: Subgraph, *operands: Any) -> Any:
+    return body(*operands)
+
+
+@lowers(_ops.wrap_with_autocast)
+def with_autocast_off(
+    device: str, target: Any, enabled: bool, cache: bool | None, body: Subgraph, *operands: Any
+) -> Any:
+    assert not enabled, "`functionalize` traces autocast into casts"
+    return body(*operands)

@@ -1,0 +1,120 @@
+"""Ops that make tensors, copy them or change their dtype."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from corelane.errors import ConversionError
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.builder import Size, Tensor, TensorLike
+from corelane.ir.dtypes import DType
+from corelane_torch.registry import aten, lowers, prims
+
+
+@lowers(aten.full.default, promote="value")
+def full(size: Sequence[Size], value: Tensor) -> Tensor:
+    return b.broadcast_to(value, size)
+
+
+@lowers(aten.new_full.default, promote="value")
+def new_full(x: Tensor, size: Sequence[Size], value: Tensor) -> Tensor:
+    return b.broadcast_to(value, size)
+
+
+@lowers(aten.full_like.default, aten.fill.Scalar, aten.fill.Tensor, promote="value")
+def full_like(x: Tensor, value: Tensor) -> Tensor:
+    return b.broadcast_to(value, b.sizes(x))
+
+
+@lowers(aten.scalar_tensor.default, promote="value")
+def scalar_tensor(value: Tensor) -> Tensor:
+    return value
+
+
+def _register_filled(
+    value: int, plain: Sequence[object], new: Sequence[object], alike: Sequence[object]
+) -> None:
+    lowers(*plain)(lambda size, strides=None, *, dtype: b.full(size, value, dtype))
+    lowers(*new)(lambda x, size, strides=None, *, dtype: b.full(size, value, dtype))
+    lowers(*alike)(lambda x, *, dtype: b.full_like(x, value, dtype))
+
+
+_register_filled(1, [aten.ones.default], [aten.new_ones.default], [aten.ones_like.default])
+# Memory that torch leaves uninitialised is zero here.
+_register_filled(
+    0,
+    [
+        aten.zeros.default,
+        aten.empty.memory_format,
+        aten.empty_strided.default,
+        aten.empty_permuted.default,
+    ],
+    [aten.new_zeros.default, aten.new_empty.default, aten.new_empty_strided.default],
+    [aten.zeros_like.default, aten.empty_like.default, aten.zero.default],
+)
+
+
+@lowers(aten.arange.default)
+def arange_from_zero(end: TensorLike, *, dtype: DType) -> Tensor:
+    return arange(0, end, dtype=dtype)
+
+
+@lowers(aten.arange.start, aten.arange.start_step)
+def arange(start: Any, end: Any, step: Any = 1, *, dtype: DType) -> Tensor:
+    bounds = (start, end, step)
+    if all(
+        n.dtype in dtypes.INTEGER if isinstance(n, Tensor) else isinstance(n, int) for n in bounds
+    ):
+        exact = dtype if dtype == dtypes.int64 else dtypes.int32
+        start, end, step = (n.astype(exact) if isinstance(n, Tensor) else n for n in bounds)
+        span = end if b.is_static(start, 0) else end - start
+        count = span if b.is_static(step, 1) else -(-span // step)
+        return _progression(count, start, step, exact).astype(dtype)
+    if any(isinstance(n, Tensor) for n in bounds):
+        start, end, step = (b.asarray(n, dtypes.float64) for n in bounds)
+        count = b.ceil((end - start) / step).astype(dtypes.int32)
+        return _progression(count, start, step, dtypes.float64).astype(dtype)
+    if dtype in dtypes.INTEGER:
+        raise ConversionError("an integer range needs integer bounds")
+    return b.constant(start + step * np.arange(math.ceil((end - start) / step)), dtype)
+
+
+def _progression(count: Size, start: TensorLike, step: TensorLike, dtype: DType) -> Tensor:
+    values = b.arange(count).astype(dtype)
+    values = values if b.is_static(step, 1) else values * b.asarray(step, dtype)
+    return values if b.is_static(start, 0) else values + b.asarray(start, dtype)
+
+
+@lowers(prims.iota.default)
+def iota(length: Size, *, start: Size, step: Size, dtype: DType) -> Tensor:
+    return _progression(length, start, step, dtype)
+
+
+@lowers(
+    *(aten.alias.default, aten.alias_copy.default, aten.clone.default, aten.contiguous.default),
+    *(aten.detach.default, aten.detach_copy.default, aten.lift_fresh_copy.default),
+    *(aten.lift_fresh.default, aten.resolve_conj.default, aten.resolve_neg.default),
+    *(prims.view_of.default, prims.clone.default),
+)
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+@lowers(aten._to_copy.default, aten.to.dtype, aten.to.dtype_layout, aten.to.device)
+@lowers(prims.convert_element_type.default)
+def to(x: Tensor, *, dtype: DType, copy: bool = False) -> Tensor:
+    return x.astype(dtype)
+
+
+@lowers(aten.type_as.default, aten.to.other)
+def type_as(x: Tensor, other: Tensor, *, copy: bool = False) -> Tensor:
+    return x.astype(other.dtype)
+
+
+@lowers(aten.copy.default, promote="source")
+def copy(x: Tensor, source: Tensor) -> Tensor:
+    # Extra leading axes of size 1 are allowed.
+    return b.broadcast_to(b.squeeze(source, range(source.ndim - x.ndim)), b.sizes(x))

@@ -1,0 +1,131 @@
+"""The linear algebra that a loop of row operations can express. It suits small matrices."""
+
+from torch.fx import Node
+
+from corelane.ir import builder as b
+from corelane.ir.builder import Tensor
+from corelane_torch.lowerings.unary import sign
+from corelane_torch.registry import aten, example_of, lowers
+
+
+def _eliminate(matrix: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """Gauss-Jordan with partial pivoting: `matrix^-1 @ right`, and the pivots signed by swaps."""
+    count = b.size(matrix, -1)
+    batch = b.broadcast_sizes(b.sizes(matrix)[:-2], b.sizes(right)[:-2])
+    sides = [b.broadcast_to(y, [*batch, *b.sizes(y)[-2:]]) for y in (matrix, right)]
+    rows = b.arange(count)
+
+    def step(table: Tensor, pivots: Tensor, k: Tensor) -> list[Tensor]:
+        candidates = b.where(rows < k, -1, abs(b.take(table, k, -1)))
+        best = b.argmax(candidates, -1, keepdims=True)
+        order = b.where(rows == k, best, b.where(rows == best, k, rows))
+        table = b.take_along_axis(table, b.broadcast_to(order[..., None], b.sizes(table)), -2)
+        row = b.take(table, k[None], -2)
+        pivot = b.take(row, k, -1)
+        row /= b.where(pivot == 0, 1, pivot)[..., None]
+        table = b.where((rows == k)[:, None], row, table - b.take(table, k[None], -1) * row)
+        return [table, b.where(rows == k, b.where(best == k, pivot, -pivot), pivots), k + 1]
+
+    start = [b.concatenate(sides, -1), b.full([*batch, count], 1, matrix.dtype), b.as_index(0)]
+    if matrix.shape[-1] == 0:
+        return sides[1], start[1]
+    table, pivots, _ = b.while_loop(lambda table, pivots, k: k < count, step, start)
+    return table[..., count:], pivots
+
+
+def _identity(like: Tensor) -> Tensor:
+    rows = b.arange(b.size(like, -1))
+    return (rows[:, None] == rows).astype(like.dtype)
+
+
+def _solve(matrix: Tensor, right: Tensor) -> Tensor:
+    solution, pivots = _eliminate(matrix, right)
+    b.require(pivots != 0, "the matrix is singular")
+    return solution
+
+
+@lowers(aten.linalg_inv.default, aten.inverse.default)
+def inverse(x: Tensor) -> Tensor:
+    return _solve(x, _identity(x))
+
+
+@lowers(aten.linalg_solve.default)
+def solve(matrix: Tensor, right: Tensor, *, left: bool, node: Node) -> Tensor:
+    if example_of(node).ndim == matrix.ndim - 1:
+        return _solve(matrix, right[..., None])[..., 0]
+    if left:
+        return _solve(matrix, right)
+    return _flipped(_solve(_flipped(matrix), _flipped(right)))
+
+
+def _flipped(x: Tensor) -> Tensor:
+    return b.swapaxes(x, -1, -2)
+
+
+@lowers(aten.linalg_solve_triangular.default)
+def solve_triangular(
+    matrix: Tensor, right: Tensor, *, upper: bool, left: bool, unitriangular: bool
+) -> Tensor:
+    """Substitution, one row a round."""
+    if not left:
+        options = {"upper": not upper, "left": True, "unitriangular": unitriangular}
+        return _flipped(solve_triangular(_flipped(matrix), _flipped(right), **options))
+    count = b.size(matrix, -1)
+    batch = b.broadcast_sizes(b.sizes(matrix)[:-2], b.sizes(right)[:-2])
+    rows = b.arange(count)[:, None]
+
+    def step(solution: Tensor, done: Tensor) -> list[Tensor]:
+        k = (count - 1 - done if upper else done)[None]
+        column, row = b.take(matrix, k, -1), b.take(solution, k, -2)
+        row = row if unitriangular else row / b.take(column, k, -2)
+        rest = b.where(rows < k if upper else rows > k, solution - column * row, solution)
+        return [b.where(rows == k, row, rest), done + 1]
+
+    start = [b.broadcast_to(right, [*batch, *b.sizes(right)[-2:]]), b.as_index(0)]
+    return b.while_loop(lambda _, done: done < count, step, start)[0]
+
+
+@lowers(aten.linalg_det.default, aten.det.default)
+def det(x: Tensor) -> Tensor:
+    return b.prod(_eliminate(x, x[..., :0])[1], -1)
+
+
+@lowers(aten.linalg_slogdet.default, aten.slogdet.default)
+def slogdet(x: Tensor) -> tuple[Tensor, Tensor]:
+    _, pivots = _eliminate(x, x[..., :0])
+    return b.prod(sign(pivots), -1), b.sum(b.log(abs(pivots)), -1)
+
+
+@lowers(aten.logdet.default)
+def logdet(x: Tensor) -> Tensor:
+    direction, size = slogdet(x)
+    return b.where(direction < 0, float("nan"), size)
+
+
+@lowers(aten.linalg_cholesky.default, aten.cholesky.default)
+def cholesky(x: Tensor, upper: bool = False) -> Tensor:
+    count = b.size(x, -1)
+    rows = b.arange(count)
+
+    def step(rest: Tensor, factor: Tensor, k: Tensor) -> list[Tensor]:
+        column = b.take(rest, k[None], -1)
+        pivot = b.take(column, k[None], -2)
+        b.require(pivot > 0, "the matrix is not positive-definite")
+        column = b.where(rows[:, None] < k, 0, column * b.rsqrt(pivot))
+        return [rest - column * _flipped(column), b.where(rows == k, column, factor), k + 1]
+
+    start = [_flipped(x) if upper else x, b.full_like(x, 0), b.as_index(0)]
+    _, lower, _ = b.while_loop(lambda rest, factor, k: k < count, step, start)
+    return _flipped(lower) if upper else lower
+
+
+@lowers(aten.cholesky_solve.default)
+def cholesky_solve(right: Tensor, factor: Tensor, upper: bool) -> Tensor:
+    lower = _flipped(factor) if upper else factor
+    halfway = solve_triangular(lower, right, upper=False, left=True, unitriangular=False)
+    return solve_triangular(_flipped(lower), halfway, upper=True, left=True, unitriangular=False)
+
+
+@lowers(aten.cholesky_inverse.default)
+def cholesky_inverse(factor: Tensor, upper: bool) -> Tensor:
+    return cholesky_solve(_identity(factor), factor, upper)

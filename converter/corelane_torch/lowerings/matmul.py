@@ -1,0 +1,61 @@
+"""Matrix products and distances."""
+
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.builder import Tensor, TensorLike
+from corelane_torch.lowerings.reductions import vector_norm
+from corelane_torch.registry import aten, lowers
+
+
+@lowers(aten.matmul.default, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
+def matmul(x: Tensor, other: Tensor) -> Tensor:
+    product = b.with_rank(x, 2) @ (other[:, None] if other.ndim == 1 else other)
+    return b.squeeze(product, [axis for axis, y in ((-2, x), (-1, other)) if y.ndim == 1])
+
+
+@lowers(aten.linear.default)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product = matmul(x, b.swapaxes(weight, 0, -1))
+    return product if bias is None else product + bias
+
+
+@lowers(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
+def addmm(
+    x: Tensor, first: Tensor, second: Tensor, *, beta: TensorLike, alpha: TensorLike
+) -> Tensor:
+    if b.is_static(alpha, 1) and b.is_static(beta, 1):
+        return matmul(first, second) + x
+    return _blend(x, matmul(b.widen(first), b.widen(second)), beta, alpha)
+
+
+@lowers(aten.addbmm.default)
+def addbmm(
+    x: Tensor, first: Tensor, second: Tensor, *, beta: TensorLike, alpha: TensorLike
+) -> Tensor:
+    return _blend(x, b.sum(b.widen(first) @ b.widen(second), 0), beta, alpha)
+
+
+def _blend(x: Tensor, product: Tensor, beta: TensorLike, alpha: TensorLike) -> Tensor:
+    def scaled(y: Tensor, factor: TensorLike) -> Tensor:
+        if isinstance(factor, float) and y.dtype in dtypes.INTEGER:
+            factor = int(factor)
+        return y * b.asarray(factor, y.dtype)
+
+    # With a beta of 0, NaN in `x` is ignored.
+    total = scaled(product, alpha)
+    return (total if b.is_static(beta, 0) else total + scaled(b.widen(x), beta)).astype(x.dtype)
+
+
+@lowers(aten._cdist_forward.default, aten.cdist.default)
+def cdist(x: Tensor, other: Tensor, p: float, compute_mode: int | None = None) -> Tensor:
+    gaps = x[..., :, None, :] - other[..., None, :, :]
+    if gaps.shape[-1] == 0:
+        return b.full(b.sizes(gaps)[:-1], 0, x.dtype)
+    return vector_norm(gaps, p, -1, False, dtype=x.dtype)
+
+
+@lowers(aten._pdist_forward.default)
+def pdist(x: Tensor, p: float) -> Tensor:
+    rows = b.arange(b.size(x, 0))
+    pairs = b.argwhere(rows[:, None] < rows)
+    return b.gather(cdist(x, x, p), [pairs[:, 0], pairs[:, 1]])

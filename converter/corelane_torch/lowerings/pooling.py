@@ -1,0 +1,156 @@
+"""Max, average and adaptive pools, in one to three dimensions."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.builder import Size, Tensor
+from corelane_torch.lowerings.common import batched, per_axis
+from corelane_torch.registry import aten, lowers
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """How windows slide along one axis."""
+
+    length: Size
+    window: int
+    stride: int
+    padding: int
+    dilation: int
+    ceil_mode: bool
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.window - 1) + 1
+
+    @property
+    def count(self) -> Size:
+        room = self.length + (2 * self.padding - self.span)
+        if not self.ceil_mode:
+            return room // self.stride + 1
+        # The last window may overhang, but must start inside the input or its leading padding.
+        last = (self.length + (self.padding - 1)) // self.stride
+        return b.smaller((room + (self.stride - 1)) // self.stride, last) + 1
+
+    @property
+    def widths(self) -> tuple[Size, Size]:
+        if not self.ceil_mode:
+            return self.padding, self.padding
+        reach = (self.count - 1) * self.stride + (self.span - self.padding)
+        return self.padding, b.larger(reach - self.length, 0)
+
+    def starts(self) -> Tensor:
+        return b.arange(self.count) * self.stride - self.padding
+
+
+def _axes(
+    x: Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> list[_Axis]:
+    rank = x.ndim - 2
+    settings = (per_axis(n, rank) for n in (window, stride or window, padding or 0, dilation or 1))
+    return [
+        _Axis(length, k, s, p, d, ceil_mode)
+        for length, k, s, p, d in zip(b.sizes(x)[2:], *settings, strict=True)
+    ]
+
+
+def _max_pool(x: Tensor, *geometry: Any) -> Tensor:
+    axes = _axes(x, *geometry)
+    padded = b.pad(x, [axis.widths for axis in axes], value=dtypes.lowest(x.dtype))
+    windows, strides = [axis.window for axis in axes], [axis.stride for axis in axes]
+    return b.max_pool(padded, windows, strides, [axis.dilation for axis in axes])
+
+
+def _max_pool_with_indices(x: Tensor, *geometry: Any) -> tuple[Tensor, Tensor]:
+    taps = [
+        (axis.starts()[:, None] + b.arange(axis.window) * axis.dilation, axis.length)
+        for axis in _axes(x, *geometry)
+    ]
+    return _max_pool(x, *geometry), _largest_tap(x, [(i, (i > -1) & (i < n)) for i, n in taps])[1]
+
+
+def _largest_tap(x: Tensor, taps: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """Each window's largest element and its flat index. `taps`: by axis, (index, is valid)."""
+    rank = len(taps)
+    flat, valid = b.as_index(0), b.constant(True)
+    for axis, (index, is_inside) in enumerate(taps):
+        others = [other for other in range(2 * rank) if other not in (axis, rank + axis)]
+        flat = flat * b.size(x, 2 + axis) + b.expand_dims(index, others)
+        valid &= b.expand_dims(is_inside, others)
+    flat, valid = (b.flatten(y, rank) for y in b.broadcast_arrays(b.where(valid, flat, 0), valid))
+    values = b.where(valid, b.take(b.flatten(x, 2), flat, 2), dtypes.lowest(x.dtype))
+    largest = b.amax(values, -1, keepdims=True)
+    # torch reports the first largest element, or the last NaN.
+    is_nan = b.isnan(values)
+    first, last_nan = b.argmax(valid & (values == largest), -1), b.argmax(b.flip(is_nan, -1), -1)
+    tap = b.where(b.any(is_nan, -1), b.size(values, -1) - 1 - last_nan, first)
+    index = b.take_along_axis(b.broadcast_to(flat, b.sizes(values)), tap[..., None], -1)
+    return b.squeeze(largest, -1), b.squeeze(index, -1)
+
+
+def _avg_pool(
+    x: Tensor,
+    window: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None = None,
+) -> Tensor:
+    axes = _axes(x, window, stride, padding, 1, ceil_mode)
+    padded = b.pad(b.widen(x), [axis.widths for axis in axes])
+    total = b.sum_pool(padded, [axis.window for axis in axes], [axis.stride for axis in axes])
+    divisor: Size = divisor_override or math.prod(axis.window for axis in axes)
+    if not divisor_override and (ceil_mode or not count_include_pad):
+        divisor = 1
+        for position, axis in enumerate(axes):
+            margin = axis.padding if count_include_pad else 0
+            ends = b.minimum(axis.starts() + axis.window, axis.length + margin)
+            divisor *= b.along(ends - b.maximum(axis.starts(), -margin), position, len(axes))
+    return (total / b.asarray(divisor, total.dtype)).astype(x.dtype)
+
+
+def _adaptive_taps(length: Size, count: Size) -> tuple[Tensor, Tensor]:
+    steps = b.arange(count)[:, None]
+    start, end = steps * length // count, ((steps + 1) * length + (count - 1)) // count
+    index = start + b.arange((length + (count - 1)) // b.larger(count, 1) + 1)
+    return index, index < end
+
+
+def _adaptive_avg_pool(x: Tensor, output_size: Sequence[Size]) -> Tensor:
+    counts = per_axis(output_size, x.ndim - 2)
+    if all(b.is_static(count, 1) for count in counts):
+        return b.mean(x, range(2, x.ndim), keepdims=True)
+    result = b.widen(x)
+    for axis, count in enumerate(counts, 2):
+        index, valid = _adaptive_taps(b.size(x, axis), count)
+        taps = b.take(b.moveaxis(result, axis, -1), b.where(valid, index, 0), -1)
+        mean = b.sum(b.where(valid, taps, 0), -1) / b.sum(valid.astype(taps.dtype), -1)
+        result = b.moveaxis(mean, -1, axis)
+    return result.astype(x.dtype)
+
+
+def _adaptive_max_pool(x: Tensor, output_size: Sequence[Size]) -> tuple[Tensor, Tensor]:
+    counts = per_axis(output_size, x.ndim - 2)
+    return _largest_tap(x, list(map(_adaptive_taps, b.sizes(x)[2:], counts)))
+
+
+def _lowering(pool: Callable[..., Any], rank: int) -> Callable[..., Any]:
+    return lambda x, *settings: batched(lambda images: pool(images, *settings), x, rank)
+
+
+for _name, _pool in {
+    "max_pool{}d": _max_pool,
+    "max_pool{}d_with_indices": _max_pool_with_indices,
+    "avg_pool{}d": _avg_pool,
+    "adaptive_avg_pool{}d": _adaptive_avg_pool,
+    "_adaptive_avg_pool{}d": _adaptive_avg_pool,
+    "adaptive_max_pool{}d": _adaptive_max_pool,
+}.items():
+    for _rank in (1, 2, 3):
+        if _packet := getattr(aten, _name.format(_rank), None):
+            lowers(_packet.default)(_lowering(_pool, _rank))

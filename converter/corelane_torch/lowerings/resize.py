@@ -1,0 +1,137 @@
+"""Resizing, one axis at a time, with source positions computed in float32 as torch's kernels do."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from corelane.errors import ConversionError
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.builder import Size, Tensor
+from corelane.ir.dtypes import DType
+from corelane_torch.lowerings.common import static
+from corelane_torch.registry import aten, lowers
+
+
+def _step(length: Size, count: Size, factor: float | None, corners: bool, dtype: DType) -> Tensor:
+    """How far the source moves from one result to the next."""
+    if corners:
+        return b.asarray(length - 1, dtype) / b.asarray(b.larger(count - 1, 1), dtype)
+    if factor:
+        return b.asarray(1 / factor, dtype)
+    return b.asarray(length, dtype) / b.asarray(count, dtype)
+
+
+def _nearest(offset: float) -> Callable[..., Tensor]:
+    def resize(x: Tensor, axis: int, count: Size, factor: float | None, corners: bool) -> Tensor:
+        length = b.size(x, axis)
+        step = _step(length, count, factor, False, dtypes.float32)
+        source = ((b.arange(count).astype(dtypes.float32) + offset) * step).astype(dtypes.int32)
+        return b.take(x, b.minimum(source, length - 1), axis)
+
+    return resize
+
+
+def _triangle(distance: Tensor) -> Tensor:
+    return b.maximum(1 - abs(distance), 0)
+
+
+def _cubic(a: float) -> Callable[[Tensor], Tensor]:
+    def weight(distance: Tensor) -> Tensor:
+        d = abs(distance)
+        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+        return b.where(d < 1, near, b.where(d < 2, far, 0))
+
+    return weight
+
+
+def _blend(x: Tensor, axis: int, indices: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
+    last = b.size(x, axis) - 1
+    terms = [
+        b.take(x, b.clip(index, 0, last), axis) * b.along(weight, axis, x.ndim)
+        for index, weight in zip(indices, weights, strict=True)
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def _interpolate(weight: Callable[[Tensor], Tensor], radius: int) -> Callable[..., Tensor]:
+    def resize(x: Tensor, axis: int, count: Size, factor: float | None, corners: bool) -> Tensor:
+        length, steps = b.size(x, axis), b.arange(count).astype(x.dtype)
+        step = _step(length, count, factor, corners, x.dtype)
+        source = step * steps if corners else step * (steps + 0.5) - 0.5
+        if radius == 1:
+            # Linear resizing to the same size ignores the factor.
+            source = b.where(b.asarray(length == count, dtypes.bool_), steps, b.maximum(source, 0))
+        below = b.floor(source)
+        offsets = range(1 - radius, radius + 1)
+        indices = [below.astype(dtypes.int32) + offset for offset in offsets]
+        return _blend(x, axis, indices, [weight(source - below - offset) for offset in offsets])
+
+    return resize
+
+
+def _antialias(weight: Callable[[Tensor], Tensor], radius: int) -> Callable[..., Tensor]:
+    def resize(x: Tensor, axis: int, count: Size, factor: float | None, corners: bool) -> Tensor:
+        length, count = (
+            static(x.shape[axis], "the input's size"),
+            static(count, "the output's size"),
+        )
+        if length == count:
+            return x
+        step = _step(length, count, factor, corners, x.dtype) * (count > 1 or not corners)
+        stretch = b.maximum(step, 1)
+        center = step * (b.arange(count).astype(x.dtype) + 0.5)
+        first = (center - radius * stretch + 0.5).astype(dtypes.int32)
+        reach = radius * max(1, length / count, (length - 1) / max(count - 1, 1), 1 / (factor or 1))
+        indices = [b.maximum(first, 0) + tap for tap in range(2 * math.ceil(reach) + 1)]
+        weights = [
+            b.where(index < length, weight((index.astype(x.dtype) - center + 0.5) / stretch), 0)
+            for index in indices
+        ]
+        total = sum(weights[1:], weights[0])
+        return _blend(x, axis, indices, [w / b.where(total == 0, 1, total) for w in weights])
+
+    return resize
+
+
+def _register(packet: Any, resize_axis: Callable[..., Tensor], *, interpolates: bool) -> None:
+    def resize(x: Tensor, counts: Sequence[Size], *settings: Any) -> Tensor:
+        corners, *factors = settings if interpolates else (False, *settings)
+        if interpolates and x.dtype not in dtypes.FLOAT:
+            raise ConversionError(f"torch rounds {x.dtype} in its own way: cast to float first")
+        result = b.widen(x) if interpolates else x
+        for axis, count, factor in reversed(
+            list(zip(range(2, x.ndim), counts, factors, strict=True))
+        ):
+            result = resize_axis(result, axis, count, factor, corners)
+        return result.astype(x.dtype)
+
+    def resize_by_size_or_factor(
+        x: Tensor, counts: Sequence[Size] | None, *settings: Any
+    ) -> Tensor:
+        *corners, factors = settings
+        if counts is None:
+            counts = list(map(_scaled, b.sizes(x)[2:], factors))
+        return resize(x, counts, *corners, *(factors or [None] * len(counts)))
+
+    lowers(packet.default)(resize)
+    lowers(packet.vec)(resize_by_size_or_factor)
+
+
+def _scaled(length: Size, factor: float) -> Size:
+    if not isinstance(length, Tensor):
+        return int(length * factor)
+    if factor == int(factor):
+        return length * int(factor)
+    return (length.astype(dtypes.float64) * factor).astype(dtypes.int32)
+
+
+for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
+    _register(getattr(aten, f"upsample_nearest{_rank}d"), _nearest(0), interpolates=False)
+    _register(getattr(aten, f"_upsample_nearest_exact{_rank}d"), _nearest(0.5), interpolates=False)
+    _register(
+        getattr(aten, f"upsample_{_linear}{_rank}d"), _interpolate(_triangle, 1), interpolates=True
+    )
+_register(aten.upsample_bicubic2d, _interpolate(_cubic(-0.75), 2), interpolates=True)
+_register(aten._upsample_bilinear2d_aa, _antialias(_triangle, 1), interpolates=True)
+_register(aten._upsample_bicubic2d_aa, _antialias(_cubic(-0.5), 2), interpolates=True)

@@ -1,0 +1,185 @@
+"""Sorting, order statistics, searching and counting. Sorts are stable, and NaN is the largest."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.builder import Size, Tensor
+from corelane.ir.dtypes import DType
+from corelane_torch.lowerings.common import as_vector, like, not_negative
+from corelane_torch.registry import aten, lowers
+
+
+@lowers(aten.sort.default, aten.sort.stable)
+def sort(
+    x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None
+) -> tuple[Tensor, Tensor]:
+    order = b.argsort(as_vector(x), dim, descending=descending)
+    return like(b.take_along_axis(as_vector(x), order, dim), x), like(order, x)
+
+
+@lowers(aten.topk.default)
+def topk(x: Tensor, k: Size, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
+    if not x.ndim:
+        return sort(x)
+    b.require(k <= b.size(x, dim), "k is larger than the dim")
+    order = b.read_window(b.argsort(x, dim, descending=largest), {dim: slice(k)})
+    return b.take_along_axis(x, order, dim), order
+
+
+def _order_statistic(
+    x: Tensor, dim: int, keepdim: bool, rank: Callable[[Tensor], Size]
+) -> tuple[Tensor, Tensor]:
+    """The element that sorts to `rank(ordered)`, with its index."""
+    if not x.ndim:
+        return sort(x)
+    ordered, order = sort(x, dim)
+    shape = b.sizes(x)
+    shape[dim] = 1
+    chosen = b.broadcast_to(b.as_index(rank(ordered)), shape)
+    value, index = (b.take_along_axis(source, chosen, dim) for source in (ordered, order))
+    return (value, index) if keepdim else (b.squeeze(value, dim), b.squeeze(index, dim))
+
+
+@lowers(aten.kthvalue.default)
+def kthvalue(x: Tensor, k: Size, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    return _order_statistic(x, dim, keepdim, lambda _: k - 1)
+
+
+def _count_numbers(x: Tensor, dim: int) -> Tensor:
+    return b.sum((~b.isnan(x)).astype(dtypes.int32), dim, keepdims=True)
+
+
+@lowers(aten.median.dim)
+def median(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    def middle_or_first_nan(ordered: Tensor) -> Tensor:
+        numbers = _count_numbers(ordered, dim)
+        return b.where(numbers < b.size(x, dim), numbers, (numbers - 1) // 2)
+
+    return _order_statistic(x, dim, keepdim, middle_or_first_nan)
+
+
+@lowers(aten.nanmedian.dim)
+def nanmedian(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    return _order_statistic(
+        x, dim, keepdim, lambda y: b.maximum(_count_numbers(y, dim) - 1, 0) // 2
+    )
+
+
+@lowers(aten.median.default)
+def median_of_all(x: Tensor) -> Tensor:
+    return b.asarray(np.nan, x.dtype) if x.spec.size == 0 else median(b.flatten(x), 0, False)[0]
+
+
+@lowers(aten.nanmedian.default)
+def nanmedian_of_all(x: Tensor) -> Tensor:
+    return b.asarray(np.nan, x.dtype) if x.spec.size == 0 else nanmedian(b.flatten(x), 0, False)[0]
+
+
+@lowers(aten.mode.default)
+def mode(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    def end_of_longest_run(ordered: Tensor) -> Tensor:
+        here = b.positions(ordered, dim)
+        previous = b.take(ordered, b.maximum(b.flatten(here) - 1, 0), dim)
+        run_start = b.accumulate(b.where(ordered != previous, here, 0), dim, "max")
+        return b.argmax(here - run_start, dim, keepdims=True)
+
+    return _order_statistic(x, dim, keepdim, end_of_longest_run)
+
+
+@lowers(aten.searchsorted.Tensor, aten.searchsorted.Scalar, compare="boundaries x")
+def searchsorted(
+    boundaries: Tensor,
+    x: Tensor,
+    *,
+    right: bool,
+    out_int32: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Bisection, unrolled: the result gains one bit in each round."""
+    if sorter is not None:
+        boundaries = b.take_along_axis(boundaries, sorter, -1)
+    values = b.flatten(x) if boundaries.ndim == 1 else x
+    length = b.size(boundaries, -1)
+
+    def refine(found: Tensor, step: Size) -> list[Tensor]:
+        probe = b.take_along_axis(boundaries, b.minimum(found + step, length) - 1, -1)
+        stops = probe > values if right or side == "right" else probe >= values
+        return [
+            b.where(stops | (found + step > length), found, found + step),
+            b.as_index(step // 2),
+        ]
+
+    found = b.full_like(values, 0, dtypes.int32)
+    if isinstance(length, Tensor):
+        start = b.where(length > 0, 2**30, b.as_index(0))
+        found, _ = b.while_loop(lambda _, step: step > 0, refine, [found, start])
+    else:
+        for bit in reversed(range(length.bit_length())):
+            found, _ = refine(found, 1 << bit)
+    return b.reshape(found, b.sizes(x))
+
+
+@lowers(aten.bucketize.Tensor, aten.bucketize.Scalar, compare="x boundaries")
+def bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool, right: bool) -> Tensor:
+    return searchsorted(boundaries, x, right=right)
+
+
+@lowers(aten.bincount.default)
+def bincount(x: Tensor, weights: Tensor | None, minlength: Size, *, dtype: DType) -> Tensor:
+    bins = b.as_index(not_negative(x) if x.dtype in dtypes.SIGNED else x)
+    count = b.maximum(b.amax(b.pad(bins, [(0, 1)], value=-1)) + 1, minlength)
+    amounts = b.full_like(bins, 1, dtype) if weights is None else weights.astype(dtype)
+    return b.put_along_axis(b.full([count], 0, dtype), bins, amounts, 0, combine="add")
+
+
+@lowers(aten.histc.default)
+def histc(x: Tensor, bins: int, min: float, max: float) -> Tensor:
+    values = b.widen(b.flatten(x))
+    low, high = b.asarray(min, values.dtype), b.asarray(max, values.dtype)
+    if min == max and x.spec.size != 0:
+        low, high = b.amin(values), b.amax(values)
+    margin = (low == high).astype(values.dtype)
+    low, high = low - margin, high + margin
+    inside = (values >= low) & (values <= high)
+    index = b.where(inside, (values - low) * bins / (high - low), 0).astype(dtypes.int32)
+    empty, ones = b.full([bins], 0, values.dtype), inside.astype(values.dtype)
+    return b.put_along_axis(empty, b.minimum(index, bins - 1), ones, 0, combine="add").astype(
+        x.dtype
+    )
+
+
+def _runs(line: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The first element of each run of equal ones, each element's run, and the runs' lengths."""
+    here = b.arange(b.size(line, 0))
+    is_first = (here == 0) | (line != b.take(line, b.maximum(here - 1, 0), 0))
+    starts = b.argwhere(is_first)[:, 0]
+    ends = b.pad(starts, [(0, 1)], value=b.size(line, 0))[1:]
+    run = b.accumulate(is_first.astype(dtypes.int32), 0, "sum") - 1
+    return b.take(line, starts, 0), run, ends - starts
+
+
+def _if_asked(result: Tensor, asked: bool) -> Tensor | None:
+    return result if asked else None
+
+
+@lowers(aten._unique2.default)
+def unique(
+    x: Tensor, sorted: bool, return_inverse: bool, return_counts: bool
+) -> tuple[Tensor | None, ...]:
+    ordered, order = sort(b.flatten(x))
+    values, run, counts = _runs(ordered)
+    inverse = b.reshape(b.put_along_axis(run, order, run, 0), b.sizes(x))
+    return values, _if_asked(inverse, return_inverse), _if_asked(counts, return_counts)
+
+
+@lowers(aten.unique_consecutive.default)
+def unique_consecutive(
+    x: Tensor, return_inverse: bool, return_counts: bool
+) -> tuple[Tensor | None, ...]:
+    values, run, counts = _runs(b.flatten(x))
+    inverse = b.reshape(run, b.sizes(x))
+    return values, _if_asked(inverse, return_inverse), _if_asked(counts, return_counts)

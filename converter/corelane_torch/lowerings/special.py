@@ -1,0 +1,151 @@
+"""Special functions that the dialect lacks, as series that are accurate to float32."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+import scipy
+from numpy.polynomial import Chebyshev, Polynomial
+
+from corelane.errors import ConversionError
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.builder import Tensor
+from corelane_torch.registry import aten, lowers
+
+_SHIFT = 6
+"""Stirling's series is accurate from here on; recurrences bring smaller arguments up to it."""
+
+
+def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """Coefficients from the constant term up."""
+    if x.dtype == dtypes.float64:
+        raise ConversionError("its series is only accurate to float32")
+    total = x * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        total = (total + coefficient) * x
+    return total + coefficients[0]
+
+
+@cache
+def _fit(function: Callable[[dtypes.Array], dtypes.Array], degree: int) -> list[float]:
+    """The polynomial that interpolates a smooth function of (-1, 1) at Chebyshev's points."""
+    return list(map(float, Chebyshev.interpolate(function, degree).convert(kind=Polynomial).coef))
+
+
+def _scaled_erfcx(t: dtypes.Array) -> dtypes.Array:
+    x = 3 * (1 + t) / (1 - t)
+    return np.asarray(scipy.special.erfcx(x) * (1 + 2 * x))
+
+
+def _erfcx_of_positive(x: Tensor) -> Tensor:
+    return _polynomial(1 - 6 / (x + 3), _fit(_scaled_erfcx, 11)) / (1 + 2 * x)
+
+
+@lowers(aten.special_erfcx.default, promote="x", widen=True)
+def erfcx(x: Tensor) -> Tensor:
+    tail = _erfcx_of_positive(abs(x))
+    return b.where(x < 0, 2 * b.exp(x * x) - tail, tail)
+
+
+@lowers(aten.erfc.default, promote="x", widen=True)
+def erfc(x: Tensor) -> Tensor:
+    # 1 - erf(x) would lose the tail.
+    return b.where(x > 0.5, _erfcx_of_positive(abs(x)) * b.exp(-(x * x)), 1 - b.erf(x))
+
+
+@lowers(aten.erfinv.default, promote="x", widen=True)
+def erfinv(x: Tensor) -> Tensor:
+    size = abs(x)
+    central = _erfcinv_guess(b.log1p(-(size * size)))
+    for _ in range(2):
+        central -= (b.erf(central) - size) * b.exp(central * central) * (math.sqrt(math.pi) / 2)
+    result = b.where(size < 0.5, central, _erfcinv_of_tail(1 - size))
+    return b.where(x < 0, -result, b.where(x == 0, x, result))
+
+
+def _erfcinv_guess(log_of_one_minus_square: Tensor) -> Tensor:
+    """Winitzki's approximation, good to 2e-3, written so that nothing cancels near 0."""
+    a = 0.147
+    middle, ratio = 2 / (math.pi * a) + log_of_one_minus_square / 2, log_of_one_minus_square / -a
+    root = b.sqrt(middle * middle + ratio)
+    return b.sqrt(b.where(middle > 0, ratio / (root + middle), root - middle))
+
+
+def _erfcinv_of_tail(tail: Tensor) -> Tensor:
+    """Newton's method on `log(erfc(y)) = log(tail)`."""
+    y = _erfcinv_guess(b.log(tail * (2 - tail)))
+    for _ in range(2):
+        scaled = _erfcx_of_positive(y)
+        y += (b.log(scaled) - y * y - b.log(tail)) * scaled * (math.sqrt(math.pi) / 2)
+    return b.where(tail == 0, np.inf, y)
+
+
+@lowers(aten.special_ndtri.default, promote="x", widen=True)
+def ndtri(x: Tensor) -> Tensor:
+    tail = _erfcinv_of_tail(2 * b.minimum(x, 1 - x))
+    far = b.where(x < 0.5, -tail, tail)
+    return math.sqrt(2) * b.where(abs(x - 0.5) < 0.25, erfinv(2 * x - 1), far)
+
+
+def _is_pole(x: Tensor) -> Tensor:
+    return (x <= 0) & (x == b.rint(x))
+
+
+def _reflected(x: Tensor) -> tuple[Tensor, Tensor]:
+    """A positive argument, and the angle that the reflection formulas need for a negative one."""
+    return b.where(x < 0, 1 - x, x), math.pi * (x - b.rint(x))
+
+
+@lowers(aten.lgamma.default, promote="x", widen=True)
+def lgamma(x: Tensor) -> Tensor:
+    z, angle = _reflected(x)
+    is_small = z < _SHIFT
+    rising = math.prod((z + k for k in range(1, _SHIFT)), start=z)
+    w = b.where(is_small, z + _SHIFT, z)
+    series = _polynomial(1 / (w * w), [1 / 12, -1 / 360, 1 / 1260]) / w
+    stirling = (w - 0.5) * (b.log(w) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
+    positive = b.where(is_small, stirling - b.log(rising), stirling)
+    result = b.where(x < 0, b.log(math.pi / abs(b.sin(angle))) - positive, positive)
+    return b.where(_is_pole(x), np.inf, b.where((x == 1) | (x == 2), 0, result))
+
+
+@lowers(aten.digamma.default, promote="x", widen=True)
+def digamma(x: Tensor) -> Tensor:
+    z, angle = _reflected(x)
+    w = z + _SHIFT
+    series = _polynomial(1 / (w * w), [0, 1 / 12, -1 / 120, 1 / 252])
+    positive = b.log(w) - 0.5 / w - series - sum((1 / (z + k) for k in range(1, _SHIFT)), 1 / z)
+    return b.where(x < 0, b.where(_is_pole(x), np.nan, positive - math.pi / b.tan(angle)), positive)
+
+
+def _scaled_i0e(t: dtypes.Array) -> dtypes.Array:
+    x = 3 * (1 + t) / (1 - t)
+    return np.asarray(scipy.special.i0e(x) * np.sqrt(1 + x))
+
+
+def _scaled_i1e(t: dtypes.Array) -> dtypes.Array:
+    x = 3 * (1 + t) / (1 - t)
+    return np.asarray(scipy.special.i1e(x) * (1 + x) ** 1.5 / x)
+
+
+@lowers(aten.special_i0e.default, promote="x", widen=True)
+def i0e(x: Tensor) -> Tensor:
+    return _polynomial(1 - 6 / (abs(x) + 3), _fit(_scaled_i0e, 20)) * b.rsqrt(1 + abs(x))
+
+
+@lowers(aten.special_i1e.default, promote="x", widen=True)
+def i1e(x: Tensor) -> Tensor:
+    series = _polynomial(1 - 6 / (abs(x) + 3), _fit(_scaled_i1e, 20))
+    return b.where(b.isinf(x), 0, series * b.rsqrt(1 + abs(x)) * (x / (1 + abs(x))))
+
+
+@lowers(aten.i0.default, aten.special_modified_bessel_i0.default, promote="x", widen=True)
+def i0(x: Tensor) -> Tensor:
+    return i0e(x) * b.exp(abs(x))
+
+
+@lowers(aten.special_i1.default, aten.special_modified_bessel_i1.default, promote="x", widen=True)
+def i1(x: Tensor) -> Tensor:
+    return i1e(x) * b.exp(abs(x))

@@ -1,0 +1,116 @@
+"""Python's numbers in a graph: sizes, `.item()`, arithmetic on them, and checks of them."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from corelane.errors import ConversionError
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.builder import Size, Tensor
+from corelane.ir.dtypes import DType
+from corelane_torch.registry import aten, example_of, lowers
+
+
+@lowers(operator.getitem)
+def getitem(results: Sequence[Any], index: int) -> Any:
+    if results[index] is None:
+        raise ConversionError(f"result {index} of the op before it is not computed")
+    return results[index]
+
+
+lowers(aten.sym_size.int)(b.size)
+lowers(aten.sym_numel.default)(lambda x: b.product(b.sizes(x)))
+
+
+@lowers(aten.item.default, aten._local_scalar_dense.default)
+def item(x: Tensor) -> Tensor:
+    number = b.widen(b.reshape(x, []))
+    is_short = number.dtype in dtypes.INTEGER and number.dtype.itemsize < 4
+    return number.astype(dtypes.int32) if is_short else number
+
+
+def _decides_a_size(node: Node) -> bool:
+    example = example_of(node)
+    if isinstance(example, torch.SymFloat):
+        return any(map(_decides_a_size, node.users))
+    return isinstance(example, torch.SymInt | torch.SymBool)
+
+
+def _common_dtype(operands: Sequence[Any], node: Node, dtype: DType) -> DType:
+    given = [x.dtype for x in operands if isinstance(x, Tensor)]
+    has_float = dtypes.FLOAT & {*given, dtype} or any(isinstance(x, float) for x in operands)
+    if has_float:
+        # Python computes in doubles, and `int(n * 0.7)` must come out the same.
+        is_exact = _decides_a_size(node) or dtypes.float64 in (*given, dtype)
+        return dtypes.float64 if is_exact else dtypes.float32
+    if dtypes.int64 in given:
+        return dtypes.int64
+    return dtypes.bool_ if {*given, dtype} == {dtypes.bool_} else dtypes.int32
+
+
+def _on_numbers(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def lowering(*operands: Any, node: Node, dtype: DType) -> Tensor:
+        common = _common_dtype(operands, node, dtype)
+        result = function(*(b.asarray(x, common) for x in operands))
+        is_int = dtype in dtypes.INTEGER and result.dtype in dtypes.FLOAT
+        return result.astype(dtypes.int32) if is_int else result
+
+    return lowering
+
+
+def _rounded(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda x: function(x) if x.dtype in dtypes.FLOAT else x
+
+
+_OPERATORS = "add sub mul truediv floordiv mod pow neg abs and_ or_ xor eq ne lt le gt ge"
+_NUMBER_FUNCTIONS: dict[Any, Callable[..., Tensor]] = {
+    **{getattr(operator, name): getattr(operator, name) for name in _OPERATORS.split()},
+    operator.pos: lambda x: x,
+    operator.lshift: lambda x, count: x * 2**count,
+    operator.rshift: lambda x, count: x // 2**count,
+    math.pow: operator.pow,
+    math.floor: _rounded(b.floor),
+    math.ceil: _rounded(b.ceil),
+    math.trunc: lambda x: x,
+    round: _rounded(b.rint),
+    torch.sym_int: lambda x: x,
+    torch.sym_float: lambda x: x,
+    torch.sym_max: b.maximum,
+    torch.sym_min: b.minimum,
+    torch.sym_not: operator.invert,
+    torch.sym_ite: lambda condition, x, y: b.where(condition.astype(bool), x, y),
+    torch.sym_sqrt: b.sqrt,
+    torch._sym_log2: lambda x: b.log(x) / math.log(2),  # type: ignore[attr-defined]
+}
+for _target, _function in _NUMBER_FUNCTIONS.items():
+    lowers(_target)(_on_numbers(_function))
+
+
+@lowers(torch.sym_sum)
+def sym_sum(*terms: Any, node: Node, dtype: DType) -> Tensor:
+    add = _on_numbers(lambda *numbers: reduce(operator.add, numbers))
+    return add(*(terms[0] if len(terms) == 1 else terms), node=node, dtype=dtype)
+
+
+@lowers(aten._assert_scalar.default, aten._assert_async.msg, aten._assert_async.default)
+def assert_true(condition: Tensor | bool, message: str = "an assertion failed") -> None:
+    b.require(condition.astype(bool) if isinstance(condition, Tensor) else condition, message)
+
+
+@lowers(aten.sym_constrain_range.default, aten.sym_constrain_range_for_size.default)
+def constrain_range(size: Size, *, min: int | None, max: int | None) -> None:
+    if min is not None and min > -(2**31):
+        b.require(size >= min, f"a number is below {min}")
+    if max is not None and max < 2**31:
+        b.require(size <= max, f"a number is above {max}")
+
+
+@lowers(aten._assert_tensor_metadata.default)
+def assert_metadata(x: Tensor, size: Any, stride: Any) -> None:
+    """Export has checked it, and the runtime checks the inputs that it follows from."""

@@ -1,0 +1,57 @@
+"""Functions of one operand. Those that give floats promote integers first."""
+
+import math
+from collections.abc import Callable
+
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.builder import Tensor
+from corelane_torch.lowerings.arithmetic import hypot
+from corelane_torch.lowerings.common import by_parts
+from corelane_torch.registry import aten, lowers
+
+for _name in (
+    *("sqrt", "rsqrt", "exp", "log", "erf", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
+):
+    lowers(getattr(aten, _name).default, promote="x")(getattr(b, _name))
+
+lowers(aten.log1p.default, promote="x", widen=True)(b.log1p)
+lowers(aten.expm1.default, promote="x", widen=True)(b.expm1)
+lowers(aten.log2.default, promote="x", widen=True)(lambda x: b.log(x) / math.log(2))
+lowers(aten.log10.default, promote="x", widen=True)(lambda x: b.log(x) / math.log(10))
+lowers(aten.exp2.default, promote="x")(lambda x: 2**x)
+lowers(aten.reciprocal.default, promote="x")(lambda x: 1 / x)
+
+
+def _rounding(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda x: function(x) if x.dtype in dtypes.FLOAT else x
+
+
+lowers(aten.floor.default)(_rounding(b.floor))
+lowers(aten.ceil.default)(_rounding(b.ceil))
+lowers(aten.trunc.default)(_rounding(b.trunc))
+lowers(aten.round.default)(_rounding(b.rint))
+
+
+@lowers(aten.round.decimals, promote="x", widen=True)
+def round_decimals(x: Tensor, *, decimals: int) -> Tensor:
+    scale = 10.0 ** abs(decimals)
+    return b.rint(x / scale) * scale if decimals < 0 else b.rint(x * scale) / scale
+
+
+@lowers(aten.neg.default)
+def neg(x: Tensor) -> Tensor:
+    return by_parts(Tensor.__neg__, x)
+
+
+@lowers(aten.abs.default)
+def absolute(x: Tensor) -> Tensor:
+    return hypot(b.real(x), b.imag(x)) if x.dtype in dtypes.COMPLEX else abs(x)
+
+
+@lowers(aten.sign.default, aten.sgn.default)
+def sign(x: Tensor) -> Tensor:
+    if x.dtype in dtypes.COMPLEX:
+        return b.where(x == 0, 0, by_parts(lambda part: part / absolute(x), x))
+    return x if x.dtype == dtypes.bool_ else (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)

@@ -1,0 +1,39 @@
+"""The user's source line and submodule behind an FX node."""
+
+import re
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from torch.fx import Node
+
+from corelane.ir.location import Location
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_TORCH = Path(torch.__file__).parent
+
+
+def location_of(node: Node, default: Location) -> Location:
+    modules = list((node.meta.get("nn_module_stack") or {}).values())
+    module = re.sub(r"^L\['self'\]\.?", "", modules[-1][0]) if modules else default.module
+    file, line = _innermost_frame(node.meta.get("stack_trace") or "") or default[:2]
+    return Location(file, line, module)
+
+
+@lru_cache(maxsize=4096)
+def _innermost_frame(trace: str) -> tuple[str, int] | None:
+    """The last frame outside torch, or failing that the last of all."""
+    frames = [(_portable(file), int(line)) for file, line in _FRAME.findall(trace)]
+    frames = [frame for frame in frames if not frame[0].startswith("<eval_with_key>")]
+    own = [frame for frame in frames if not frame[0].startswith(f"{_TORCH.name}/")]
+    return (own or frames)[-1] if frames else None
+
+
+@lru_cache(maxsize=1024)
+def _portable(file: str) -> str:
+    """The path from the root of its package, so that assets are equal wherever they were made."""
+    path = Path(file)
+    root = path.parent
+    while root != root.parent and (root / "__init__.py").is_file():
+        root = root.parent
+    return path.relative_to(root).as_posix()
