@@ -1,0 +1,53 @@
+"""Faults that converters and runtimes are known for, each on every unit."""
+
+import pytest
+
+from corelane import AIProgram
+from corelane.errors import ExecutionError
+from corelane_testing import validate_numerical_output
+from corelane_testing.exporting import export
+from corelane_torch import TorchConverter, get_decomp_table
+from tests.cases import CASES
+
+NEEDS_64_BITS = "int_product_above_2_31"
+
+
+async def validate(name, **options):
+    case = CASES[name]()
+    await validate_numerical_output(
+        model=case.model,
+        inputs=case.inputs,
+        dynamic_shapes=case.dynamic_shapes,
+        calls=case.other_inputs,
+        num_calls=case.num_calls,
+        **options,
+    )
+
+
+@pytest.mark.parametrize("optimize", [True, False], ids=["optimized", "as_lowered"])
+@pytest.mark.parametrize("name", [name for name in CASES if name != NEEDS_64_BITS])
+async def test_case(name, optimize):
+    await validate(name, run_optimize_passes=optimize)
+
+
+@pytest.mark.parametrize("name", CASES)
+async def test_case_decomposed_in_64_bits(name):
+    await validate(
+        name,
+        converter=TorchConverter(keep_64_bit=True),
+        prepare_program=lambda exported: exported.run_decompositions(get_decomp_table()),
+    )
+
+
+async def test_overflow_of_a_narrowed_product_is_refused():
+    with pytest.raises(ExecutionError, match=r"mul at cases.py:\d+ .*keep_64_bit=True"):
+        await validate(NEEDS_64_BITS)
+
+
+@pytest.mark.ir
+@pytest.mark.parametrize("name", CASES)
+def test_text_parses_back_to_itself(name):
+    case = CASES[name]()
+    exported = export(case.model, case.inputs, case.dynamic_shapes)
+    text = TorchConverter().add_exported_program(exported).to_coreai().to_text(locations=True)
+    assert AIProgram.parse(text).to_text(locations=True) == text

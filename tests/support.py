@@ -1,0 +1,51 @@
+"""Short ways to build models and programs in tests."""
+
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from coreai._compiler.context import Context
+from coreai._compiler.ir import Module
+
+from corelane_torch import TorchConverter
+
+ROOT = Path(__file__).parent.parent
+
+
+def check_with_apple(text):
+    with Context() as context:
+        assert Module.parse(text, context._mlir_context).operation.verify()
+
+
+def module(function, **buffers):
+    """A module whose `forward` is `function`; with buffers, that takes the module first."""
+
+    class Model(torch.nn.Module):
+        def forward(self, *args, **kwargs):
+            return function(*args, **kwargs)
+
+    if buffers:
+        Model.forward = function
+    else:
+        first = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        others = inspect.signature(function).parameters.values()
+        Model.forward.__signature__ = inspect.Signature([first, *others])
+    model = Model()
+    for name, tensor in buffers.items():
+        model.register_buffer(name, tensor)
+    return model
+
+
+def convert(model, *args, dynamic_shapes=None, keep_64_bit=False, **names):
+    model = model if isinstance(model, torch.nn.Module) else module(model)
+    exported = torch.export.export(model, args, dynamic_shapes=dynamic_shapes)
+    return (
+        TorchConverter(keep_64_bit=keep_64_bit).add_exported_program(exported, **names).to_coreai()
+    )
+
+
+def run_python(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)

@@ -1,0 +1,1 @@
+"""The `corelane` command: argument handling and display only."""

@@ -1,0 +1,3 @@
+from corelane_cli.main import main
+
+main()

@@ -1,0 +1,164 @@
+"""Commands that make, run and show programs."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+import typer
+
+from corelane import AIModelAsset
+from corelane.assets.npz import read_npz, write_npz
+from corelane.errors import AssetError, InputError
+from corelane.ir import dtypes
+from corelane.ir.dtypes import Array
+from corelane.passes import PASSES
+from corelane.runtime import AIModel, NDArrayDescriptor, SpecializationOptions
+from corelane.summary import summarize
+from corelane.units import KINDS, available_kinds, load_unit
+from corelane_cli import options
+from corelane_cli.display import format_size, print_table, progress
+from corelane_testing.run_lines import optimize_text
+
+
+def convert(
+    source: options.Source,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The asset to write.")],
+    optimize: Annotated[bool, typer.Option(help="Run the optimisation passes.")] = True,
+    keep_64_bit: options.Keep64Bit = False,
+) -> None:
+    """Convert a PyTorch program, and save it as an asset."""
+    with progress(3) as begin:
+        begin("Loading")
+        from corelane_torch import TorchConverter
+        from corelane_torch.loading import load_source
+
+        exported = load_source(source).exported
+        begin("Converting")
+        program = TorchConverter(keep_64_bit=keep_64_bit).add_exported_program(exported).to_coreai()
+        if optimize:
+            program.optimize()
+        begin("Saving")
+        program.save_asset(output)
+    size = format_size(sum(file.stat().st_size for file in output.iterdir()))
+    print(f"wrote {output} (portable, {size})")
+
+
+def run(
+    asset: options.Asset,
+    unit: Annotated[str, typer.Option("--unit", "-u", help="The compute unit.")] = "interpreter",
+    inputs: Annotated[Path | None, typer.Option(help="An npz file of the inputs, by name.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="An npz file for the outputs.")
+    ] = None,
+    function: Annotated[
+        str | None, typer.Option(help="The entry point, if there are several.")
+    ] = None,
+    state: Annotated[Path | None, typer.Option(help="An npz file of states to start from.")] = None,
+    save_state: Annotated[
+        Path | None, typer.Option(help="An npz file for the final state.")
+    ] = None,
+) -> None:
+    """Call a function of an asset once."""
+    given, initial = (read_npz(path) if path else {} for path in (inputs, state))
+
+    async def call() -> None:
+        with progress(2) as begin:
+            begin("Loading")
+            model = await AIModel.load(
+                asset, SpecializationOptions.from_preferred_compute_unit_kind(unit)
+            )
+            only = model.function_names[0] if len(model.function_names) == 1 else "main"
+            f = model.load_function(function or only)
+            begin("Running")
+            states = model.make_state(
+                _as_declared(initial, f.desc.state_names, f.desc.state_descriptor)
+            )
+            outputs = await f(
+                _as_declared(given, f.desc.input_names, f.desc.input_descriptor), states
+            )
+        for path, arrays in ((output, outputs), (save_state, states)):
+            if path:
+                write_npz({name: array.numpy() for name, array in arrays.items()}, path)
+        print(f"ran {f.desc.name} on {f.placement}")
+        print_table(
+            ["output", "dtype", "shape"], [(k, v.dtype, list(v.shape)) for k, v in outputs.items()]
+        )
+
+    anyio.run(call)
+
+
+def _as_declared(
+    arrays: dict[str, Array], names: list[str], describe: Callable[[str], NDArrayDescriptor]
+) -> dict[str, Array]:
+    """npz has no bfloat16, so float32 stands for it."""
+    return {
+        name: array.astype(dtypes.bfloat16)
+        if name in names
+        and (array.dtype, describe(name).dtype) == (dtypes.float32, dtypes.bfloat16)
+        else array
+        for name, array in arrays.items()
+    }
+
+
+def inspect(
+    asset: options.Asset,
+    ir: Annotated[bool, typer.Option("--ir", help="Print the IR.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show an asset's functions, ops and weights."""
+    program = AIModelAsset.load(asset).program
+    summary = summarize(program._module)
+    if as_json:
+        print(json.dumps({**summary, "ir": str(program)} if ir else summary, indent=2))
+    elif ir:
+        sys.stdout.write(str(program))
+    else:
+        weights = summary["weights"]
+        print(f"{asset}: {weights['count']} weights, {format_size(weights['bytes'])}")
+        for name, function in summary["functions"].items():
+            print(f"\nfunction {name}")
+            rows = [
+                (kind, tensor["name"], tensor["dtype"], _format_shape(tensor))
+                for kind in ("input", "state", "output")
+                for tensor in function[f"{kind}s"]
+            ]
+            print_table(["kind", "name", "dtype", "shape"], rows)
+            print("ops: " + ", ".join(f"{count} {op}" for op, count in function["ops"].items()))
+
+
+def _format_shape(tensor: dict[str, Any]) -> str:
+    sizes = ["?" if size is None else str(size) for size in tensor["shape"]]
+    for dim in tensor.get("dims", ()):
+        sizes[dim["axis"]] = f"{dim['min']}..{'' if dim['max'] is None else dim['max']}"
+    return f"[{', '.join(sizes)}]"
+
+
+def opt(
+    file: Annotated[Path, typer.Argument(help="A file of IR text, or - for standard input.")],
+    passes: Annotated[
+        str | None,
+        typer.Option("--passes", "-p", help=f"A comma list of: all, {', '.join(PASSES)}."),
+    ] = None,
+) -> None:
+    """Parse and verify IR text, run passes on it, and print it."""
+    try:
+        text = (sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()).decode(
+            "utf-8-sig"
+        )
+    except OSError as error:
+        raise AssetError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text") from None
+    sys.stdout.write(optimize_text(text, passes))
+
+
+def units() -> None:
+    """List the compute units, and what runs each on this machine."""
+    absent = "not part of this release"
+    rows = [
+        (kind, load_unit(kind).device if kind in available_kinds() else absent) for kind in KINDS
+    ]
+    print_table(["unit", "runs on"], rows)

@@ -1,0 +1,22 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Source = Annotated[
+    str,
+    typer.Argument(
+        help="A .pt2 file, or file.py:function returning a module and its example inputs, or an "
+        "ExportedProgram. Either is code: use only those that you trust."
+    ),
+]
+Asset = Annotated[Path, typer.Argument(help="An asset: a folder, or one file.")]
+Units = Annotated[
+    list[str] | None,
+    typer.Option("--unit", "-u", help="A unit, a comma list, or all. May be repeated."),
+]
+Keep64Bit = Annotated[
+    bool, typer.Option("--keep-64-bit", help="Do not narrow 64-bit types to 32 bits.")
+]

@@ -1,0 +1,130 @@
+"""The pytest plugin. It imports corelane itself only once a run turns out to use it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from corelane_testing import collectors, context, fixture_paths
+from corelane_testing.selection import PARAMETER, apply_unit_markers, selected_units, units_of
+
+if TYPE_CHECKING:
+    from corelane.runtime import SpecializationOptions
+
+_MARKERS = (
+    "skip_on_unit(*units, reason): skip the test on these compute units",
+    "xfail_on_unit(*units, reason, raises=None): the test must fail on these compute units",
+    "unit_independent: run the test once, however many compute units are selected",
+    "ir: the test checks IR, and so runs once, however many compute units are selected",
+    "control_flow: the test uses cond, while_loop or scan",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("corelane")
+    group.addoption(
+        "--compute-unit-kind",
+        metavar="UNITS",
+        help="interpreter (the default), cpu, gpu, neural_engine, a comma list of them, or all",
+    )
+    group.addoption(
+        "--dump-optests",
+        action="store_true",
+        help="write each validation of a passing test as a fixture that replays without torch",
+    )
+    group.addoption(
+        "--optests-dir",
+        metavar="DIR",
+        type=Path,
+        help="where --dump-optests writes (default: op_tests in the root directory)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    selected_units(config)
+    if config.getoption("dump_optests"):
+        from corelane_testing.dumping import FixtureDumper
+
+        folder = config.getoption("optests_dir") or config.rootpath / "op_tests"
+        config.pluginmanager.register(FixtureDumper(config.invocation_params.dir / folder))
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    option = config.getoption("compute_unit_kind")
+    if option is None:
+        return ["corelane: interpreter (NumPy)"]
+    from corelane.units import KINDS, available_kinds, load_unit
+
+    lines = [f"corelane: {unit} ({load_unit(unit).device})" for unit in selected_units(config)]
+    if "all" in option and (absent := [k for k in KINDS if k not in available_kinds()]):
+        lines.append(f"corelane: not run, as this release lacks them: {', '.join(absent)}")
+    return lines
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix == ".mlir" and collectors.run_lines(file_path):
+        return collectors.MlirFile.from_parent(parent, path=file_path)
+    if fixture_paths.is_fixture_marker(file_path):
+        return collectors.FixtureFile.from_parent(parent, path=file_path)
+    return None
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None]:
+    """Repeat each test for each unit: which ones validate cannot be told from outside."""
+    yield
+    units, test = selected_units(metafunc.config), metafunc.definition
+    runs_once = test.get_closest_marker("ir") or test.get_closest_marker("unit_independent")
+    is_explicit = any(PARAMETER in str(mark.args[:1]) for mark in test.iter_markers("parametrize"))
+    if len(units) > 1 and not is_explicit and (PARAMETER in metafunc.fixturenames or not runs_once):
+        if PARAMETER not in metafunc.fixturenames:
+            metafunc.fixturenames.append(PARAMETER)
+        metafunc.parametrize(PARAMETER, units, indirect=True)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        apply_unit_markers(item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    with context.running(
+        context.RunningTest(units_of(item), item.config.getoption("dump_optests"))
+    ):
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call() -> Generator[None]:
+    yield
+    validations = context.current().validations
+    forgotten = [v for v in validations if inspect.getcoroutinestate(v) == inspect.CORO_CREATED]
+    for validation in forgotten:
+        validation.close()
+    if forgotten:
+        pytest.fail(
+            "validate_numerical_output was never awaited, so nothing was compared: await it, or "
+            "call validate_numerical_output_sync",
+            pytrace=False,
+        )
+
+
+@pytest.fixture
+def compute_unit_kind(request: pytest.FixtureRequest) -> str:
+    """The name of the unit that this test runs on."""
+    return units_of(request.node)[0]
+
+
+@pytest.fixture
+def specialization_options(compute_unit_kind: str) -> SpecializationOptions:
+    """The options that load a model on this test's unit."""
+    from corelane.runtime import SpecializationOptions
+
+    return SpecializationOptions.from_preferred_compute_unit_kind(compute_unit_kind)

@@ -1,0 +1,160 @@
+"""The op test: export, convert, save, load, run, and compare with eager PyTorch."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from dataclasses import replace
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec
+
+import anyio
+
+from corelane import AIProgram
+from corelane.runtime import StorageKind
+from corelane_testing import context
+from corelane_testing.compare import Tolerance
+from corelane_testing.helpers import TemporaryModelAsset, print_graph
+from corelane_testing.recording import replay, require_match
+from corelane_testing.scenario import Call
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+    from corelane_torch import TorchConverter
+
+P = ParamSpec("P")
+Validation = Coroutine[Any, Any, None]
+Names = Sequence[str] | Mapping[str, Sequence[str]] | None
+
+
+def _must_be_awaited(function: Callable[P, Validation]) -> Callable[P, Validation]:
+    """Let the plugin fail a test that forgets `await`, and catch inputs named like options."""
+
+    @wraps(function)
+    def start(*args: P.args, **kwargs: P.kwargs) -> Validation:
+        __tracebackhide__ = True
+        _reject_clashes(kwargs, inspect.signature(function).parameters)
+        context.current().validations.append(validation := function(*args, **kwargs))
+        return validation
+
+    return start
+
+
+def _reject_clashes(given: Mapping[str, Any], options: Collection[str]) -> None:
+    forward = getattr(given.get("model"), "forward", None)
+    for name in inspect.signature(forward).parameters if forward else ():
+        explicit = given.get("inputs")
+        is_settled = isinstance(explicit, Mapping) and name in explicit
+        if name in options and name in given and not is_settled and name != "model":
+            raise TypeError(
+                f"{name!r} is both an input of the model and an option of "
+                f"validate_numerical_output: pass the input as inputs={{{name!r}: ...}}"
+            )
+
+
+@_must_be_awaited
+async def validate_numerical_output(
+    *,
+    model: Any = None,
+    coreai_program: AIProgram | None = None,
+    torch_out: Any = None,
+    inputs: Mapping[str, Any] | None = None,
+    calls: Sequence[Call | Mapping[str, Any]] = (),
+    num_calls: int = 1,
+    dynamic_shapes: Any = None,
+    converter: TorchConverter | None = None,
+    remove_decomps: Collection[Any] | None = None,
+    prepare_program: Callable[[ExportedProgram], ExportedProgram] | None = None,
+    print_exported_graph: bool = False,
+    run_optimize_passes: bool = True,
+    input_names: Names = None,
+    output_names: Names = None,
+    state_names: Names = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    custom_kernels: Sequence[Any] | None = None,
+    metal_inputs: bool = False,
+    **named_inputs: Any,
+) -> None:
+    """Raise `MismatchError` unless every output and state is PyTorch's after every call.
+
+    Give either `model`, or `coreai_program` and `torch_out`. Other keywords are the inputs.
+    docs/testing.md describes the options. The model, program and inputs are left unchanged.
+    """
+    __tracebackhide__ = True
+    from corelane_testing import exporting  # It imports torch.
+
+    if (model is None) == (coreai_program is None):
+        raise TypeError("give either model=, or coreai_program= and torch_out=")
+    if custom_kernels:
+        raise TypeError("custom_kernels needs the gpu unit, which is not part of this release")
+    tolerance = Tolerance(atol, rtol)
+    scenario = _scenario(inputs or {}, named_inputs, num_calls, calls, dynamic_shapes, torch_out)
+    names = {"input_names": input_names, "output_names": output_names, "state_names": state_names}
+
+    def prepare(exported: ExportedProgram) -> ExportedProgram:
+        exported = prepare_program(exported) if prepare_program else exported
+        if print_exported_graph:
+            print_graph(exported)
+        return exported
+
+    if coreai_program is None:
+        if any(call.torch_out is not None for call in scenario):
+            raise TypeError("torch_out goes with coreai_program; a model is its own reference")
+        program, recording = exporting.convert_and_record(
+            model,
+            scenario,
+            tolerance,
+            converter=converter,
+            remove_decomps=remove_decomps,
+            prepare=prepare,
+            names=names,
+        )
+    else:
+        if any((converter, remove_decomps, prepare_program, dynamic_shapes, *names.values())):
+            raise TypeError("options of export and conversion have no effect on coreai_program")
+        program = AIProgram(coreai_program._module.clone())
+        recording = exporting.record_given(program, scenario, tolerance)
+    if run_optimize_passes:
+        program.optimize()
+
+    test = context.current()
+    backing = StorageKind.METAL if metal_inputs else StorageKind.BYTES
+    with TemporaryModelAsset(program) as asset:
+        for unit in test.units:
+            require_match(await replay(asset, recording, unit, backing), unit)
+    if test.keeps_recordings:
+        test.recordings.append((program, recording))
+
+
+def _scenario(
+    inputs: Mapping[str, Any],
+    named_inputs: Mapping[str, Any],
+    num_calls: int,
+    calls: Sequence[Call | Mapping[str, Any]],
+    dynamic_shapes: Any,
+    torch_out: Any,
+) -> list[Call]:
+    if not isinstance(inputs, Mapping):
+        raise TypeError(f"inputs must be a dict of names, got {type(inputs).__name__}")
+    if twice := sorted(set(inputs) & set(named_inputs)):
+        raise TypeError(f"{twice} given both as a keyword and in inputs=")
+    if type(num_calls) is not int or num_calls < 1:
+        raise ValueError(f"num_calls must be at least 1, got {num_calls!r}")
+    first = Call({**inputs, **named_inputs}, torch_out=torch_out)
+    has_first = bool(first.inputs) or torch_out is not None or not calls
+    if num_calls > 1 and not has_first:
+        raise TypeError("num_calls repeats the keyword inputs; repeat the entries of calls instead")
+    scenario = [first] * num_calls if has_first else []
+    scenario += [call if isinstance(call, Call) else Call(call) for call in calls]
+    return [
+        replace(call, dynamic_shapes=dynamic_shapes) if call.dynamic_shapes is None else call
+        for call in scenario
+    ]
+
+
+def validate_numerical_output_sync(**options: Any) -> None:
+    """`validate_numerical_output` for tests that are not async."""
+    __tracebackhide__ = True
+    anyio.run(lambda: validate_numerical_output(**options))
