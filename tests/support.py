@@ -21,6 +21,8 @@ def check_with_apple(text):
 
 def module(function, **buffers):
     """A module whose `forward` is `function`; with buffers, that takes the module first."""
+    # Export records only the lines of functions that are called `forward`.
+    function.__code__ = function.__code__.replace(co_name="forward")
 
     class Model(torch.nn.Module):
         def forward(self, *args, **kwargs):

@@ -1,7 +1,8 @@
 """Ops without a lowering, rewritten by torch's own tables into ops that have one."""
 
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -57,7 +58,9 @@ def _needs_retracing(node: Node) -> bool:
         return bool(node.args[2])
     if node.target in _UPDATE_STATISTICS:
         return bool(node.args[5]) and node.args[3] is not None
-    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+    # Lowerings are functional, so an in-place op that has one changes no values.
+    is_in_place = isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+    return is_in_place and node.target not in LOWERINGS
 
 
 @cache
@@ -80,14 +83,26 @@ def decompose(node: Node, lowered: Collection[Any]) -> GraphModule | None:
     examples = [example_of(source) for source in node.all_input_nodes]
     fake_mode = detect_fake_mode([examples, example_of(node)]) or torch._subclasses.FakeTensorMode()
     try:
-        with warnings.catch_warnings(), fake_mode, enable_python_dispatcher(), torch.no_grad():
-            warnings.simplefilter("ignore")
+        with _portable_tracing(), fake_mode:
             # One example may stand for several nodes, and the tracer tells them apart by identity.
             distinct = [x.detach() if isinstance(x, torch.Tensor) else x for x in examples]
             graph: GraphModule = make_fx(dispatch_functionalize(call), table)(*distinct)
     except Exception as error:
         raise ConversionError(f"torch could not decompose it ({first_line(error)})") from error
     return graph
+
+
+@contextmanager
+def _portable_tracing() -> Iterator[None]:
+    """Without oneDNN, whose private ops the recurrent layers would decompose into."""
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        with warnings.catch_warnings(), enable_python_dispatcher(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        torch._C._set_mkldnn_enabled(was_enabled)
 
 
 def first_line(error: BaseException) -> str:

@@ -17,6 +17,7 @@ from corelane_torch.dims import dynamic_dims
 from corelane_torch.dtypes import Precision, torch_dtype
 from corelane_torch.entry_point import EntryPoint, Slot
 from corelane_torch.graph_lowering import GraphLowering, Weight
+from corelane_torch.guards import Guards
 from corelane_torch.registry import example_of
 from corelane_torch.shared_state import SharedState
 
@@ -29,6 +30,8 @@ def build_graph(
     examples = [example_of(slot.node) for slot in arguments]
     specs, count = [lowering.precision.spec(example) for example in examples], len(states)
     block = Block(arg_types=[*map(HandleType, specs[:count]), *map(tensor_type, specs[count:])])
+
+    dims, guards = dynamic_dims(entry.original, examples), Guards(entry.original, arguments)
 
     values = {slot: _fixed_value(slot) for slot in entry.slots}
     values.update(zip(entry.inputs, map(b.Tensor, block.args[count:]), strict=True))
@@ -53,7 +56,8 @@ def build_graph(
         entry.name,
         _after_states(list(states), entry.input_names, rename=False),
         _after_states(list(states), entry.output_names, rename=not entry.outputs_are_named),
-        dims=dynamic_dims(entry.original, examples),
+        dims=dims,
+        assumptions=guards.assumptions(dims),
     )
     return ops.Graph.of(header, block)
 

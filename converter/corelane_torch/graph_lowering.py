@@ -128,8 +128,10 @@ class GraphLowering:
         if isinstance(example, list | tuple):
             if not isinstance(result, list | tuple) or len(result) != len(example):
                 raise ConversionError(f"its lowering should give {len(example)} results")
-            return [self._conform(*pair) for pair in zip(result, example, strict=True)]
-        if not isinstance(example, torch.Tensor) or result is None:
+            # A lowering may leave out a result that is seldom used.
+            pairs = zip(result, example, strict=True)
+            return [None if one is None else self._conform(one, like) for one, like in pairs]
+        if not isinstance(example, torch.Tensor):
             return result
         expected = self.precision.spec(example)
         if not isinstance(result, b.Tensor):

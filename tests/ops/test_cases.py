@@ -40,7 +40,7 @@ async def test_case_decomposed_in_64_bits(name):
 
 
 async def test_overflow_of_a_narrowed_product_is_refused():
-    with pytest.raises(ExecutionError, match=r"mul at cases.py:\d+ .*keep_64_bit=True"):
+    with pytest.raises(ExecutionError, match=r"mul at tests/cases.py:\d+ .*keep_64_bit=True"):
         await validate(NEEDS_64_BITS)
 
 

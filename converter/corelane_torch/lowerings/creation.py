@@ -97,7 +97,7 @@ def iota(length: Size, *, start: Size, step: Size, dtype: DType) -> Tensor:
     *(aten.alias.default, aten.alias_copy.default, aten.clone.default, aten.contiguous.default),
     *(aten.detach.default, aten.detach_copy.default, aten.lift_fresh_copy.default),
     *(aten.lift_fresh.default, aten.resolve_conj.default, aten.resolve_neg.default),
-    *(prims.view_of.default, prims.clone.default),
+    *(prims.view_of.default, prims.clone.default, aten.detach_.default),
 )
 def identity(x: Tensor) -> Tensor:
     return x

@@ -72,6 +72,7 @@ class _Encoder:
             "argument_names": header.argument_names,
             "result_names": header.result_names,
             "dims": [asdict(dim) for dim in header.dims],
+            "assumptions": header.assumptions,
         }
         if composite := header.composite:
             entry["composite"] = {
@@ -126,6 +127,7 @@ class _Decoder:
             tuple(map(str, entry["result_names"])),
             Composite.declare(**entry["composite"]) if "composite" in entry else None,
             tuple(DynamicDim(**dim) for dim in entry["dims"]),
+            tuple(map(str, entry["assumptions"])),
         )
         return ops.Graph.of(header, self._block(entry["body"]))
 

@@ -59,6 +59,8 @@ class Header:
     result_names: tuple[str, ...]
     composite: Composite | None = None
     dims: tuple[DynamicDim, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    """Formulas of the arguments' sizes that must hold; see `assumptions.py`."""
 
 
 def _frozen(value: Any) -> Any:

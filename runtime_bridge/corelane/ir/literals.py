@@ -88,7 +88,8 @@ def _elements(literal: Any, dtype: DType) -> Any:
     if isinstance(literal, list):
         return [_elements(item, dtype) for item in literal]
     if isinstance(literal, tuple):
-        return complex(*(_elements(part, dtypes.float32) for part in literal))
+        parts = [_elements(part, dtypes.float32) for part in literal]
+        return np.array(parts, dtypes.float32).view(dtypes.complex64).reshape(())[()]
     if isinstance(literal, _Bits) and dtype in dtypes.FLOAT:
         return np.array(int(literal), f"u{dtype.itemsize}").view(dtype)[()]
     if isinstance(literal, float) and dtype in dtypes.INTEGER:

@@ -3,11 +3,13 @@
 Casts are never merged: a round trip through a narrower type loses what that type cannot hold.
 """
 
+from xdsl.rewriter import Rewriter
+
 from corelane.ir import builder as b
 from corelane.ir import ops
 from corelane.ir.builder import Tensor
 from corelane.ir.module import Module
-from corelane.ir.types import Spec, spec_of
+from corelane.ir.types import Spec, spec_of, unify
 from corelane.passes.rewrite import producer, rewrite, setting
 
 _RESHAPES = ops.Reshape | ops.ExpandDims | ops.ShrinkDims
@@ -21,6 +23,8 @@ def _simplify(op: ops.Op) -> Tensor | None:
     source, result = Tensor(op.operands[0]), spec_of(op.result)
     if isinstance(op, ops.Transpose):
         return _merge_transposes(source, setting(op, "permutation"))
+    if isinstance(op, ops.Cast) and _only_adds_to_the_type(source, result):
+        return Tensor(Rewriter.replace_value_with_new_type(source.value, op.result.type))
     if not isinstance(op, _RESHAPES):
         unchanged = isinstance(op, ops.Cast) or None not in result.shape
         return source if unchanged and source.spec == result else None
@@ -32,6 +36,18 @@ def _simplify(op: ops.Op) -> Tensor | None:
     if isinstance(op, ops.Reshape):
         op.operands[0] = original.value
     return None
+
+
+def _only_adds_to_the_type(x: Tensor, cast: Spec) -> bool:
+    """Whether the op that made `x` can itself declare the sizes that a cast of it records."""
+    is_refinement = x.dtype == cast.dtype and x.shape != cast.shape == unify(x.shape, cast.shape)
+    owner = x.value.owner
+    return (
+        is_refinement
+        and isinstance(owner, ops.Op)
+        and bool(owner.signature)
+        and x.value.has_one_use()
+    )
 
 
 def _same(x: Tensor, reshaped: Spec) -> bool:

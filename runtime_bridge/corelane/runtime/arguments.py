@@ -1,11 +1,13 @@
 """Checks a call's inputs and state against the function's signature, before anything runs."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 from corelane.errors import InputError
 from corelane.ir import dtypes
+from corelane.ir.assumptions import holds
 from corelane.ir.dtypes import Array
-from corelane.ir.header import DynamicDim
+from corelane.ir.header import DynamicDim, Header
 from corelane.ir.types import compatible, format_shape
 from corelane.runtime.descriptors import (
     InferenceFunctionDescriptor,
@@ -78,7 +80,8 @@ def conform(desc: InferenceFunctionDescriptor, arrays: Sequence[Array]) -> list[
     ]
     try:
         conformed = [_conform(*pair, array) for pair, array in zip(declared, arrays, strict=True)]
-        _check_dims(desc._dims, [label for label, _ in declared], arrays)
+        _check_dims(desc._header.dims, [label for label, _ in declared], arrays)
+        _check_assumptions(desc._header, arrays)
     except InputError as error:
         raise InputError(f"{desc.name}: {error}") from None
     return conformed
@@ -116,3 +119,21 @@ def _check_dims(dims: Sequence[DynamicDim], labels: list[str], arrays: Sequence[
             bounds = f"at least {dim.min}" if dim.max is None else f"from {dim.min} to {dim.max}"
             raise InputError(f"{where} must be {bounds}, got {size}")
         symbols.setdefault(dim.symbol, (value, f"{where} is {size}"))
+
+
+def _check_assumptions(header: Header, arrays: Sequence[Array]) -> None:
+    broken = next((text for text in header.assumptions if not holds(text, arrays)), None)
+    if broken is None:
+        return
+    names = dict(enumerate(header.argument_names))
+    got = {}
+
+    def spell(reference: re.Match[str]) -> str:
+        index, axis = int(reference[1]), reference[2]
+        if index in names:
+            got[names[index]] = format_shape(arrays[index].shape) if axis else arrays[index]
+        return f"{names.get(index)}.shape[{axis}]" if axis else str(names.get(index))
+
+    formula = re.sub(r"(?:size|value)\((\d+)(?:, (\d+))?\)", spell, broken)
+    given = ", ".join(f"{name!r} is {value}" for name, value in got.items())
+    raise InputError(f"export assumed {formula}, but {given}")

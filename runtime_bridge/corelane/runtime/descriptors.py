@@ -31,7 +31,7 @@ class InferenceFunctionDescriptor:
         self._states = _describe(header.argument_names[:count], graph.body.args[:count])
         self._inputs = _describe(header.argument_names[count:], graph.body.args[count:])
         self._outputs = _describe(header.result_names[count:], graph.returned[count:])
-        self._dims = header.dims
+        self._header = header
 
     @property
     def input_names(self) -> list[str]:

@@ -87,7 +87,7 @@ def emit(
     mode: str | None = None,
     shape: Shape | None = None,
     dtype: DType | None = None,
-    narrowed: bool = False,
+    narrowed: bool | None = None,
 ) -> Tensor:
     """Add one op. Python values become the constants or size vectors that its signature asks for.
 
@@ -101,14 +101,26 @@ def emit(
         spec = Spec(spec.shape if shape is None else unify(spec.shape, shape), dtype or spec.dtype)
     except IRError as error:
         raise IRError(f"{kind.name}: {error}") from None
-    if kind.can_overflow and builder.narrowed is not None and spec.dtype == builder.narrowed:
-        if kind is ops.Cast:
-            narrowed |= not np.can_cast(spec_of(values[0]).dtype, spec.dtype)
-        else:
-            narrowed |= kind is not ops.ScatterAlongAxis or mode is not None
+    if narrowed is None:
+        stands_for_wide = builder.narrowed is not None and spec.dtype == builder.narrowed
+        narrowed = stands_for_wide and _may_overflow(kind, mode, values, spec)
     return builder.insert(kind.assemble(values, [tensor_type(spec)], mode=mode, narrowed=narrowed))[
         0
     ]
+
+
+def _may_overflow(
+    kind: type[ops.Op], mode: str | None, operands: Sequence[SSAValue], result: Spec
+) -> bool:
+    if kind is ops.Cast:
+        return not np.can_cast(spec_of(operands[0]).dtype, result.dtype)
+    only_chooses = kind.modes is not None and mode in (None, "max", "min")
+    return kind.can_overflow and not only_chooses
+
+
+def signed(positions: Tensor) -> Tensor:
+    """The uint32 that ops give for sizes and positions as int32, which always holds them."""
+    return emit(ops.Cast, positions, dtype=dtypes.int32, narrowed=False)
 
 
 def _operand(given: Any, kind: Operand) -> Tensor:

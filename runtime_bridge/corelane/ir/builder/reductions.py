@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Protocol, TypeAlias
 
 from corelane.ir import dtypes, ops
-from corelane.ir.builder.core import Tensor, emit
+from corelane.ir.builder.core import Tensor, emit, signed
 from corelane.ir.builder.shapes import flip, size, squeeze
 from corelane.ir.types import normalize_axes, normalize_axis
 
@@ -43,7 +43,7 @@ def _ordered(x: Tensor) -> Tensor:
 
 def argmax(x: Tensor, axis: int, *, keepdims: bool = False) -> Tensor:
     """The int32 index of the first NaN, or else of the first largest element."""
-    index = emit(ops.Argmax, _ordered(x), normalize_axis(axis, x.ndim)).astype(dtypes.int32)
+    index = signed(emit(ops.Argmax, _ordered(x), normalize_axis(axis, x.ndim)))
     return index if keepdims else squeeze(index, axis)
 
 

@@ -16,6 +16,8 @@ from corelane.ir.builder.core import (
     current,
     emit,
     is_static,
+    refine,
+    signed,
     static_shape,
 )
 from corelane.ir.builder.elementwise import maximum, minimum, where
@@ -30,7 +32,7 @@ def size(x: Tensor, axis: int) -> Size:
         return static
 
     def measure() -> Tensor:
-        return emit(ops.GetShape, x).astype(dtypes.int32)[axis]
+        return signed(emit(ops.GetShape, x))[axis]
 
     return current().once((x.value, axis), measure)
 
@@ -95,7 +97,9 @@ def expand_dims(x: Tensor, axes: int | Iterable[int]) -> Tensor:
 
 def squeeze(x: Tensor, axes: int | Iterable[int]) -> Tensor:
     axes = [axes] if isinstance(axes, int) else list(axes)
-    return emit(ops.ShrinkDims, x, sorted(normalize_axes(axes, x.ndim))) if axes else x
+    axes = sorted(normalize_axes(axes, x.ndim))
+    x = refine(x, tuple(1 if axis in axes else None for axis in range(x.ndim)))
+    return emit(ops.ShrinkDims, x, axes) if axes else x
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:

@@ -88,7 +88,8 @@ class While(ControlFlow):
 
     def print(self, printer: Printer) -> None:
         self.print_regions(printer, "do")
-        printer.print_function_type(self.operand_types, self.result_types)
+        types = (syntax.format_types(list(values)) for values in (self.operands, self.results))
+        printer.print_string("({}) -> ({})".format(*types))
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

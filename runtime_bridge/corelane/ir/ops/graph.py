@@ -15,6 +15,7 @@ from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator
 
 from corelane.errors import IRError
+from corelane.ir.assumptions import compile_assumption
 from corelane.ir.header import ASSERTION, Composite, DynamicDim, Header
 from corelane.ir.literals import format_string, format_value, plain_value
 from corelane.ir.ops import syntax
@@ -25,6 +26,7 @@ from corelane.ir.types import TOKEN, HandleType, TensorType, parse_type, spec_of
 _NAME = "coreai.name"
 _MUTATION = "MutableBuffers.buffer_mutation"
 _DIMS = "corelane.dims"
+_ASSUMPTIONS = "corelane.assumptions"
 
 
 class Terminator(Op):
@@ -95,6 +97,8 @@ class Graph(Op):
             "states must have the same names as arguments and as results",
         )
         require(not (header.composite and states), "a composite cannot have state")
+        for assumption in header.assumptions:
+            compile_assumption(assumption)
         for dim in header.dims:
             shape = spec_of(arguments[dim.argument]).shape if dim.argument < len(arguments) else ()
             require(shape[dim.axis : dim.axis + 1] == (None,) and dim.scale, f"bad {dim}")
@@ -143,6 +147,7 @@ class Graph(Op):
             tuple(f"out{i}" if given is None else given for i, (_, given) in enumerate(results)),
             attributes.get("composite_decl"),
             attributes.get(_DIMS, ()),
+            attributes.get(_ASSUMPTIONS, ()),
         )
         return cls.of(header, body)
 
@@ -167,7 +172,8 @@ def _format_attributes(header: Header) -> str:
         declaration = f"{format_string(composite.name)} = {format_value(fields)}"
         return f"composite_decl = #coreai.composite_declaration<{declaration}>"
     dims = [{k: v for k, v in asdict(dim).items() if v is not None} for dim in header.dims]
-    return f"{_DIMS} = {format_value(dims)}" if dims else ""
+    attributes = {_ASSUMPTIONS: header.assumptions, _DIMS: dims}
+    return ", ".join(f"{key} = {format_value(value)}" for key, value in attributes.items() if value)
 
 
 def _parse_attributes(parser: Parser) -> dict[str, Any]:

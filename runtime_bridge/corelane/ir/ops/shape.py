@@ -109,7 +109,7 @@ class ShrinkDims(Op):
     @staticmethod
     def infer(x: Spec, axes: list[int]) -> Spec:
         axes = normalize_axes(axes, len(x.shape))
-        require(all(x.shape[axis] in (1, None) for axis in axes), f"cannot drop {axes} from {x}")
+        require(all(x.shape[axis] == 1 for axis in axes), f"cannot drop {axes} from {x}")
         return Spec(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
 
 

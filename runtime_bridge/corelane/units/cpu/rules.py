@@ -44,7 +44,6 @@ RULES: dict[type[ops.Op], Rule] = {
     ops.Equal: lambda g, x, y: g.test("Equal", x, y),
     ops.NotEqual: lambda g, x, y: g("Not", g.test("Equal", x, y)),
     ops.Greater: lambda g, x, y: g.test("Greater", x, y),
-    ops.Where: _node("Where"),
     ops.GetShape: lambda g, x: g("Shape", x, result=dtypes.int64),
     ops.Transpose: lambda g, x, order: g("Transpose", x, perm=order) if order else x,
     ops.ExpandDims: lambda g, x, axes: g("Unsqueeze", x, axes) if axes else x,
@@ -75,6 +74,22 @@ def _is_float(x: Value) -> bool:
 @rule(ops.Maximum, ops.Minimum)
 def extremum(g: Segment, x: Value, y: Value) -> Any:
     return g("Max" if isinstance(g.op, ops.Maximum) else "Min", x, y)
+
+
+@rule(ops.Where)
+def where(g: Segment, condition: Value, x: Value, y: Value) -> Any:
+    """The kernel turns a -0.0 from its first choice into 0.0."""
+
+    def may_be_negative_zero(choice: Value) -> bool:
+        known = g.known(choice)
+        return _is_float(choice) and (known is None or np.signbit(known[known == 0]).any())
+
+    if not may_be_negative_zero(x):
+        return g("Where", condition, x, y)
+    otherwise = g("Not", condition)
+    if not may_be_negative_zero(y):
+        return g("Where", otherwise, y, x)
+    return g("Mul", g("Where", otherwise, 1, x), g("Where", condition, 1, y))
 
 
 def _safe_divisor(g: Segment, x: Value, y: Value) -> Any:

@@ -18,6 +18,8 @@ _FATAL = 4
 _DISABLED_OPTIMIZERS = [
     # Folds zero padding into MaxPool, whose own padding counts as -inf.
     "Pad_Fusion",
+    # Drops `x + 0`, which makes a -0.0 positive.
+    "NoopElimination",
 ]
 
 
@@ -31,7 +33,7 @@ class SessionError(Exception):
         message = text.rpartition("Status Message: ")[2]
         # Drop the C++ file and signature that some messages start with.
         super().__init__(
-            re.sub(r"^.*\.(cc|h):\d+ .*?(was false\. |\) (?=[A-Z]))", "", message).strip()
+            re.sub(r"^.*\.(cc|h):\d+ .*?(was false\. |[)\]] (?=[A-Z]))", "", message).strip()
         )
 
 
@@ -53,6 +55,8 @@ class Session:
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL
+        # In the program's order, so that a check fails before what it guards does.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.intra_op_num_threads = threads or 0
         # Between calls, idle workers would spin on the cores that the caller needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -11,7 +11,7 @@ from corelane.ir.dtypes import DType
 from corelane.ir.ops.base import INDICES
 from corelane.ir.types import spec_of
 from corelane.units.cpu.fused import FUSED
-from corelane.units.cpu.onnx_graph import NoKernelError, dtype_of
+from corelane.units.cpu.onnx_graph import NoKernelError
 from corelane.units.cpu.rules import RULES
 from corelane.units.cpu.segment import Segment
 
@@ -101,7 +101,7 @@ def _narrow(g: Segment, wide: Value, dtype: DType) -> Any:
         wrong = g("And", g.test("IsInf", narrow), g("Not", g.test("IsInf", wide)))
     else:
         # Doubles hold the bounds exactly, and NaN fails both comparisons.
-        exact = g.cast(wide, dtypes.float64) if dtype_of(wide) in dtypes.FLOAT else wide
+        exact = g.cast(wide, dtypes.float64)
         above = g.test("Greater", exact, dtypes.lowest(dtype) - 1)
         wrong = g("Not", g("And", above, g.test("Less", exact, dtypes.highest(dtype) + 1)))
     advice = dtypes.KEEP_64_BIT_ADVICE

@@ -1,0 +1,161 @@
+import contextlib
+import json
+import os
+import pty
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from corelane_cli.main import main
+from corelane_testing.fixture_paths import find_fixtures
+from corelane_testing.fixtures import load_fixture, save_fixture
+from examples.running_average import build
+from tests.support import ROOT, run_python
+
+pytestmark = pytest.mark.unit_independent
+
+SOURCE = f"{ROOT}/examples/running_average.py:build"
+
+
+@pytest.fixture
+def corelane(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, in an empty folder; gives (status, stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["corelane", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize("unit", ["interpreter", "cpu"])
+def test_convert_a_pt2_then_run_it_twice_on_one_state(corelane, unit):
+    model, inputs = build()
+    torch.export.save(torch.export.export(model, (), inputs), "model.pt2")
+    np.savez("in.npz", x=inputs["x"].double())
+    assert corelane("convert", "model.pt2", "-o", "my model/")[::2] == (0, "")
+    for state in ([], ["--state", "s.npz"]):
+        arguments = "--unit", unit, "--inputs", "in.npz", "-o", "out.npz", "--save-state", "s.npz"
+        status, out, err = corelane("run", "my model", *arguments, *state)
+        assert (status, err) == (0, "")
+        assert f"on {unit} (" in out
+        np.testing.assert_allclose(np.load("out.npz")["sub"], model(**inputs).detach(), atol=1e-5)
+    assert np.load("s.npz")["b_frames"] == 2
+
+
+def test_inspect(corelane):
+    corelane("convert", SOURCE, "-o", "m")
+    assert "b_average float32 [16]" in " ".join(corelane("inspect", "m")[1].split())
+    assert corelane("inspect", "m", "--ir")[1].startswith("module {")
+    summary = json.loads(corelane("inspect", "m", "--json")[1])
+    assert summary["functions"]["main"]["inputs"] == [
+        {"name": "x", "dtype": "float32", "shape": [4, 8]}
+    ]
+    assert summary["functions"]["main"]["ops"]["layer_norm"] == 1
+
+
+def test_check(corelane):
+    status, out, err = corelane(
+        "check", SOURCE, "--unit", "interpreter", "--unit", "cpu", "--calls", 2
+    )
+    assert (status, err, out.count(" ok")) == (0, "", 2 * 2 * 3)
+    status, out, err = corelane("check", SOURCE, "--unit", "cpu", "--atol", 0, "--rtol", 0)
+    assert (status, "FAIL" in out) == (1, True)
+    assert "on cpu, call 1 (main): output 'sub' differs" in err
+
+
+def test_units_and_opt(corelane, tmp_path):
+    assert "ONNX Runtime" in corelane("units")[1]
+    text = (ROOT / "tests/passes/cse.mlir").read_text()
+    (tmp_path / "in.mlir").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert corelane("opt", "in.mlir")[1].count("coreai.sin") == 2
+    assert corelane("opt", "in.mlir", "-p", "cse,dead-code")[1].count("coreai.sin") == 1
+
+
+def test_replay_fails_on_a_mismatch(corelane, tmp_path):
+    asset, recording = load_fixture(find_fixtures(ROOT / "op_tests")[0])
+    call = recording.calls[0]
+    wrong = replace(call, outputs={name: np.ones_like(y) * 77 for name, y in call.outputs.items()})
+    save_fixture(asset.program, recording, tmp_path / "good")
+    save_fixture(asset.program, replace(recording, calls=[wrong]), tmp_path / "[bold]bad")
+    status, out, err = corelane("replay", ".")
+    assert (status, out.splitlines()[-1]) == (1, "1 passed, 1 failed")
+    assert "[bold]bad" in out
+    assert "differs" in err
+
+
+MODELS = """
+import torch
+def raises(): raise OSError("no such checkpoint")
+def number(): return 3
+def misfit(): return torch.nn.Linear(2, 2), torch.ones(3)
+def random(): return torch.nn.Dropout(), torch.ones(3)
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("convert absent.pt2 -o out", "there is no file absent.pt2"),
+        ("convert in.npz -o out", "in.npz is not a program saved by torch.export.save"),
+        ("convert models.py -o out", "name the function"),
+        ("convert models.py:absent -o out", "has no function 'absent'"),
+        ("convert models.py:raises -o out", "OSError: no such checkpoint"),
+        ("convert models.py:number -o out", "must return a module and its example inputs"),
+        ("convert models.py:misfit -o out", "torch.export failed on models.py:misfit"),
+        ("check models.py:random", "aten.dropout.default"),
+        (f"convert {SOURCE} -o .", "left alone"),
+        ("run m", "missing input 'x'"),
+        ("run m --inputs in.npz -o out", "input 'x' must have shape [4, 8], got [3]"),
+        ("run m --inputs models.py", "models.py is not an npz file"),
+        ("run m --unit tpu", "'tpu' does not exist"),
+        ("run m --function decode", "no function 'decode'"),
+        ("inspect absent", "cannot read the asset absent"),
+        ("opt models.py", "error: "),
+        ("replay m", "no fixtures in m"),
+    ],
+)
+def test_an_error_is_one_message(corelane, tmp_path, command, message):
+    corelane("convert", SOURCE, "-o", "m")
+    (tmp_path / "models.py").write_text(MODELS)
+    np.savez("in.npz", x=np.ones(3, "f"))
+    status, out, err = corelane(*command.split())
+    assert (status, out) == (1, "")
+    assert err.startswith("error: ")
+    assert message in err
+    assert "Traceback" not in err
+    assert not (tmp_path / "out").exists()
+
+
+def test_replay_imports_no_torch_and_is_silent_but_for_its_result():
+    done = run_python(
+        "-X", "importtime", "-m", "corelane_cli", "replay", ROOT / "op_tests", "-u", "all"
+    )
+    assert done.returncode == 0, done.stdout
+    assert all(line.startswith("import time:") for line in done.stderr.splitlines())
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "onnxruntime" in imported
+    assert "torch" not in imported
+    assert "\x1b" not in done.stdout
+
+
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "corelane_cli", "replay", ROOT / "op_tests"]
+    with subprocess.Popen(
+        command, stdout=theirs, stderr=theirs, env={"TERM": "xterm", "LANG": "C.UTF-8"}
+    ):
+        os.close(theirs)
+        screen = b""
+        with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+            while chunk := terminal.read(4096):
+                screen += chunk
+    assert "━" in screen.decode()

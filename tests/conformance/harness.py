@@ -1,0 +1,131 @@
+"""Convert each sample of an op once, and judge it on any unit."""
+
+import contextlib
+import io
+import logging
+from dataclasses import dataclass, field
+
+import torch
+
+from corelane.errors import ConversionError, ExecutionError, InputError
+from corelane.runtime import SpecializationOptions
+from corelane_testing import Call, TemporaryModelAsset
+from corelane_testing.compare import Tolerance
+from corelane_testing.exporting import convert_and_record
+from corelane_testing.recording import failures, replay
+from corelane_torch import TorchConverter
+from tests.conformance.samples import Batch
+
+BATCH_SIZE = 24
+
+
+@dataclass
+class Verdict:
+    passed: int = 0
+    not_exported: int = 0
+    refusals: list = field(default_factory=list)
+    wrong: list = field(default_factory=list)
+    fell_back: bool = False
+
+
+class _Converted:
+    """A batch's program and recording, or why there is none. It is halved to find a culprit."""
+
+    def __init__(self, samples, keep_64_bit, tolerance, dynamic):
+        self.samples, self.settings = samples, (keep_64_bit, tolerance, dynamic)
+        self.refusal = self.program = self._parts = None
+        was_exported = []
+
+        def note_export(exported):
+            was_exported.append(True)
+            return exported
+
+        tensors = [sample.tensors for sample in samples]
+        shapes = [[_every_axis_dynamic(x) for x in own] for own in tensors] if dynamic else None
+        try:
+            with _quietly():
+                self.program, self.recording = convert_and_record(
+                    Batch(samples),
+                    [Call({"tensors": tensors}, dynamic_shapes=shapes and {"tensors": shapes})],
+                    tolerance,
+                    converter=TorchConverter(keep_64_bit=keep_64_bit),
+                    remove_decomps=None,
+                    prepare=note_export,
+                    names={},
+                )
+        except ConversionError as error:
+            self.refusal = str(error)
+        except Exception as error:
+            if was_exported:
+                error.add_note(f"while converting {samples[0]} and {len(samples) - 1} more")
+                raise
+        else:
+            self.program.optimize()
+
+    @property
+    def parts(self):
+        size = 1 if len(self.samples) <= 6 else 6
+        self._parts = self._parts or [
+            _Converted(self.samples[start : start + size], *self.settings)
+            for start in range(0, len(self.samples), size)
+        ]
+        return self._parts
+
+    async def judge(self, unit, verdict):
+        refusal, wrong = self.refusal, []
+        if self.program:
+            with TemporaryModelAsset(self.program) as asset:
+                try:
+                    wrong = failures(await replay(asset, self.recording, unit))
+                except (ExecutionError, InputError) as error:
+                    refusal = str(error)
+                if not (wrong or refusal):
+                    verdict.passed += len(self.samples)
+                    verdict.fell_back = verdict.fell_back or await _falls_back(asset, unit)
+                    return
+        if len(self.samples) > 1:
+            for part in self.parts:
+                await part.judge(unit, verdict)
+        elif wrong:
+            verdict.wrong.append(f"{self.samples[0]}: {wrong[0]}")
+        elif refusal:
+            verdict.refusals.append(f"{self.samples[0]}: {refusal}")
+        else:
+            verdict.not_exported += 1
+
+
+def convert_samples(samples, *, keep_64_bit=False, atol=None, rtol=None, dynamic=False):
+    return [
+        _Converted(samples[start : start + BATCH_SIZE], keep_64_bit, Tolerance(atol, rtol), dynamic)
+        for start in range(0, len(samples), BATCH_SIZE)
+    ]
+
+
+async def judge(batches, unit):
+    verdict = Verdict()
+    for batch in batches:
+        await batch.judge(unit, verdict)
+    return verdict
+
+
+def _every_axis_dynamic(tensor):
+    return dict.fromkeys(range(tensor.ndim), torch.export.Dim.AUTO)
+
+
+async def _falls_back(asset, unit):
+    if unit == "interpreter":
+        return False
+    options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
+    async with asset.executable(options) as model:
+        return bool(model.load_function("main").placement.fallbacks)
+
+
+@contextlib.contextmanager
+def _quietly():
+    """torch prints and logs the whole graph when an export fails."""
+    logging.disable(logging.CRITICAL)
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,67 @@
+"""64-bit types narrow to 32, but never into a wrong answer."""
+
+import numpy as np
+import pytest
+import torch
+
+from corelane.errors import ConversionError, ExecutionError
+from corelane_testing import validate_numerical_output
+from corelane_torch import TorchConverter
+from tests.support import convert, module
+
+LARGE = torch.tensor([2**30 + 1, 2**30 + 3])
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: x + x, LARGE),
+        (lambda x: -x - x, LARGE),
+        (lambda x: x.sum(), LARGE),
+        (lambda x: x.int().sum(), LARGE),
+        (lambda x: x.cumsum(0), LARGE),
+        (lambda x: x.prod(), LARGE),
+        (lambda x: x @ x, LARGE),
+        (lambda x: x**4, torch.tensor([1000])),
+        (lambda x: x << 33, torch.tensor([1])),
+        (lambda x: (x * 1e10).long(), torch.ones(2)),
+        (lambda x: x[:1].scatter_add(0, x * 0, x), LARGE),
+        (lambda x: x * (x[0].item() * 4), LARGE),
+        (lambda x: x.exp(), torch.tensor([100.0], dtype=torch.float64)),
+        (lambda x: x * x, torch.tensor([1e30], dtype=torch.float64)),
+    ],
+)
+async def test_overflow_is_refused_and_the_remedy_works(function, x):
+    with pytest.raises(ExecutionError, match=r"test_narrowing.py:\d+ .*keep_64_bit=True"):
+        await validate_numerical_output(model=module(function), x=x)
+    converter = TorchConverter(keep_64_bit=True)
+    await validate_numerical_output(model=module(function), x=x, converter=converter)
+
+
+async def test_true_int32_wraps_as_in_pytorch():
+    model = module(
+        lambda x: (x * x, x + x, x.sum(dtype=torch.int32), x.cumsum(0, dtype=torch.int32))
+    )
+    await validate_numerical_output(model=model, x=LARGE.int())
+
+
+@pytest.mark.unit_independent
+@pytest.mark.parametrize("constant", [2**40, torch.tensor([2**40, 1])])
+def test_a_constant_that_does_not_fit(constant):
+    with pytest.raises(ConversionError, match=r"1099511627776 does not fit in int32.*keep_64_bit"):
+        convert(lambda x: x + constant, torch.arange(2))
+
+
+async def test_slice_bounds_and_float_sentinels_clamp():
+    def forward(x):
+        masked = x.masked_fill(x < 0, torch.finfo(torch.float64).min)
+        return masked.softmax(0)[-(2**62) : 2**62]
+
+    await validate_numerical_output(model=module(forward), x=torch.randn(8, dtype=torch.float64))
+
+
+async def test_a_wide_index_does_not_wrap_into_range(specialization_options, tmp_path):
+    program = convert(lambda x, i: x[i], torch.ones(3), torch.tensor([0]), keep_64_bit=True)
+    async with program.save_asset(tmp_path / "m").executable(specialization_options) as model:
+        with pytest.raises(ExecutionError, match="does not fit in int32"):
+            await model.load_function("main")({"x": np.ones(3, "f"), "i": np.array([2**32])})

@@ -1,0 +1,55 @@
+"""The pretrained models: converted, saved, and run by a process that never imports torch."""
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.workloads import WORKLOADS
+from corelane_torch import TorchConverter
+from tests.support import ROOT, run_python
+
+pytestmark = pytest.mark.unit_independent
+
+RUNNER = """
+import asyncio, sys
+import numpy as np
+from corelane.runtime import AIModel, SpecializationOptions
+
+async def main(unit):
+    options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
+    model = await AIModel.load("model.aimodel", options.with_fallback(allowed=False))
+    function = model.load_function("main")
+    (output,) = (await function(dict(np.load("in.npz")), function.make_state())).values()
+    np.save(unit, output.numpy())
+
+for unit in sys.argv[1:]:
+    asyncio.run(main(unit))
+assert "torch" not in sys.modules
+"""
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_workload_matches_eager(name, tmp_path):
+    workload = WORKLOADS[name]()
+    program = TorchConverter().add_exported_program(workload.export()).to_coreai()
+    program.optimize()
+    program.save_asset(tmp_path / "model.aimodel")
+    np.savez(tmp_path / "in.npz", **workload.inputs)
+    with torch.no_grad():
+        expected = workload.model(**workload.inputs).numpy()
+
+    units = ["interpreter", "cpu"]
+    done = run_python("-c", RUNNER, *units, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    for unit in units:
+        actual = np.load(tmp_path / f"{unit}.npy")
+        assert actual.shape == expected.shape
+        assert np.abs(actual - expected).max() <= 1e-4 * np.abs(expected).max(), unit
+
+
+def test_generation_equals_transformers(tmp_path):
+    done = run_python(
+        ROOT / "examples/generate.py", "--compare", "--asset", tmp_path / "model.aimodel"
+    )
+    assert done.returncode == 0, done.stderr
+    assert "All 32 tokens equal those of transformers." in done.stdout

@@ -1,0 +1,44 @@
+"""Values that PyTorch refuses are refused here too, with the source line, by a live process."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from corelane.errors import ExecutionError
+from corelane_testing import TemporaryModelAsset
+from tests.support import convert
+
+TABLE = torch.arange(12.0).reshape(4, 3)
+
+
+def at_offset(i):
+    start = i.item()
+    torch._check(start >= 0)
+    torch._check(start <= 2)
+    return TABLE[start : start + 2]
+
+
+@pytest.mark.parametrize(
+    ("function", "value", "message"),
+    [
+        (lambda i: TABLE[i], 4, "gather_nd"),
+        (lambda i: TABLE[:, i], -4, "gather_nd"),
+        (lambda i: F.embedding(i, TABLE), -1, "an index is negative"),
+        (lambda i: TABLE.gather(0, i.long().expand(1, 3)), 4, "gather_along_axis"),
+        (lambda i: TABLE.index_put((i,), TABLE[0]), 4, "scatter_nd"),
+        (lambda i: TABLE.index_put((i * 0, i), TABLE[0, 0], accumulate=True), 3, "gather_nd"),
+        (lambda i: 7 // i, 0, "division by zero"),
+        (lambda i: 7 % i, 0, "division by zero"),
+        (lambda i: torch.full_like(i, -(2**31)) // i, -1, "division overflows"),
+        (lambda i: torch.linalg.inv(torch.eye(2) * i), 0, "singular"),
+        (at_offset, 3, "<= 2"),
+    ],
+)
+async def test_a_bad_value_raises(function, value, message, specialization_options):
+    program = convert(function, torch.tensor([1], dtype=torch.int32))
+    program.optimize()
+    with TemporaryModelAsset(program) as asset:
+        async with asset.executable(specialization_options) as model:
+            with pytest.raises(ExecutionError, match=message) as caught:
+                await model.load_function("main")({"i": torch.tensor([value])})
+    assert "test_failures.py:" in str(caught.value)

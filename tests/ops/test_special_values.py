@@ -1,0 +1,120 @@
+"""NaN, infinities, signed zeros and extremes, which OpInfo's samples seldom hold."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from corelane_testing import MismatchError, TemporaryModelAsset, validate_numerical_output
+from tests.support import convert, module
+
+INF, NAN = float("inf"), float("nan")
+VALUES = torch.tensor([NAN, INF, -INF, 0.0, -0.0, 1, -1, 0.5, -2.5, 1e-20, -1e-6, 30, -30, 6e4])
+
+UNARY = """abs neg sign floor ceil trunc round frac sqrt rsqrt reciprocal exp exp2 expm1 log log2 log1p
+    sin tan asin atan sinh cosh tanh asinh acosh atanh erf erfc erfinv sigmoid relu isnan isinf isfinite
+    nan_to_num square logit"""
+ACTIVATIONS = "silu softplus mish elu leaky_relu hardtanh hardsigmoid logsigmoid"
+BINARY = """add sub mul div floor_divide remainder fmod pow maximum minimum fmax fmin atan2 hypot
+    logaddexp copysign eq ne lt le gt ge"""
+
+
+def each(library, names):
+    """One output an op, named after it."""
+    functions = [getattr(library, name) for name in names.split()]
+    return {"model": module(lambda xs: [f(*xs) for f in functions]), "output_names": names.split()}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("library", "names"), [(torch, UNARY), (F, ACTIVATIONS)], ids=["math", "nn"]
+)
+async def test_unary(library, names, dtype):
+    await validate_numerical_output(**each(library, names), xs=[VALUES.to(dtype)], atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+async def test_binary(dtype):
+    pairs = torch.cartesian_prod(VALUES, VALUES[:-5]).to(dtype)
+    await validate_numerical_output(**each(torch, BINARY), xs=list(pairs.T), atol=1e-7)
+
+
+ON_ROWS = {
+    "extremes": lambda x: (
+        x.max(1),
+        x.min(1),
+        x.argmax(1),
+        x.amin(),
+        x.cummax(1),
+        x.median(1).values,
+    ),
+    "sort": lambda x: (x.sort(stable=True), x.sort(stable=True, descending=True), x.topk(2).values),
+    "softmax": lambda x: (x.softmax(1), x.log_softmax(1), x.logsumexp(1), x.sum(1), x.prod(1)),
+    "pools": lambda x: (F.max_pool1d(x, 2, 1, 1, return_indices=True), F.avg_pool1d(x, 2)),
+    "pool of zero padding": lambda x: F.max_pool2d(F.pad(x[None, None], (1, 1, 1, 1)), 2),
+    "norms": lambda x: (F.layer_norm(x, (3,)), F.rms_norm(x, (3,)), x.norm(dim=1)),
+    "scatter": lambda x: x[0].scatter_reduce(0, torch.arange(x.numel()) % 3, x.flatten(), "amax"),
+    "conv and relu": lambda x: F.conv2d(x.expand(1, 16, -1, -1), torch.ones(16, 16, 1, 1)).relu(),
+    "linear and relu": lambda x: F.linear(x, torch.ones(4, 3), torch.ones(4)).relu(),
+}
+
+
+@pytest.mark.parametrize("name", ON_ROWS)
+async def test_rows(name):
+    rows = [[1, NAN, 2], [NAN, 3, NAN], [-INF] * 3, [-1, -2, INF], [-INF, -3, -3], [-4, -5, -6]]
+    await validate_numerical_output(model=module(ON_ROWS[name]), x=torch.tensor(rows))
+
+
+@pytest.mark.xfail(raises=MismatchError, reason="no op of the dialect can see the sign of a NaN")
+async def test_signbit_of_a_negative_nan():
+    await validate_numerical_output(model=module(lambda x: x.signbit()), x=-torch.tensor([NAN]))
+
+
+async def test_signs_of_zeros(specialization_options):
+    def forward(x):
+        return -x, x.abs(), x.ceil(), x.trunc(), x.round(), x * 0, x + 0, x // 4, x.copysign(-x)
+
+    x = torch.tensor([0.0, -0.0, -0.25, 0.25])
+    program = convert(forward, x)
+    program.optimize()
+    with TemporaryModelAsset(program) as asset:
+        async with asset.executable(specialization_options) as model:
+            outputs = await model.load_function("main")({"x": x})
+    for (name, actual), expected in zip(outputs.items(), forward(x), strict=True):
+        assert np.signbit(actual.numpy()).tolist() == expected.signbit().tolist(), name
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (F.layer_norm(x, (4096,)), F.rms_norm(x, (4096,)), F.group_norm(x[None], 2)),
+        lambda x: (x.logsumexp(1), x.mean(), x.std(1), x.norm(dim=1), x.log_softmax(1)),
+        lambda x: (x.abs().clamp(max=1).sum(1), (x > 0).half().cumsum(1), x * 1e-6 * 1e5),
+        lambda x: F.scaled_dot_product_attention(*[x.reshape(1, 2, 16, 256)] * 3),
+    ],
+)
+async def test_half_precision_does_not_overflow_where_pytorch_does_not(function):
+    await validate_numerical_output(model=module(function), x=(torch.randn(2, 4096) * 300).half())
+
+
+async def test_half_precision_overflows_where_pytorch_does():
+    model = module(lambda x: (x * x) / x)
+    await validate_numerical_output(model=model, x=torch.tensor([300.0, 3.0]).half())
+
+
+@pytest.mark.parametrize("hidden", [-INF, torch.finfo(torch.float32).min, -1e9])
+@pytest.mark.parametrize("mask_shape", [(3, 5), (2, 1, 1, 5), (2, 4, 3, 5), (3, 1)])
+async def test_attention_with_rows_that_are_all_masked(hidden, mask_shape):
+    mask = torch.where(torch.rand(mask_shape) < 0.4, hidden, 0)
+    mask[0] = hidden
+    q, k = torch.randn(2, 4, 3, 8), torch.randn(2, 4, 5, 8)
+    model = module(lambda q, k, mask: F.scaled_dot_product_attention(q, k, k.cos(), mask))
+    await validate_numerical_output(model=model, q=q, k=k, mask=mask)
+
+
+async def test_norms_of_data_far_from_zero():
+    model = nn.Sequential(
+        nn.Identity(), module(lambda x: (F.layer_norm(x + x, (64,)), F.group_norm(x, 2)))
+    )
+    await validate_numerical_output(model=model, input=torch.randn(2, 4, 64) + 100)

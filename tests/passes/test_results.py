@@ -1,0 +1,109 @@
+"""Each pass, and the pipeline, against the unoptimised program."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from corelane import AIProgram
+from corelane.errors import IRError
+from corelane.passes import PASSES
+from corelane_testing import TemporaryModelAsset
+from tests.support import convert, module
+
+pytestmark = pytest.mark.unit_independent
+
+
+def gives_every_pass_work(self, x, at):
+    self.cache[1].index_copy_(1, at, x[0, :2, :1])
+    keys = self.cache[1:].unsqueeze(2).expand(1, 2, 2, 6, 4).reshape(1, 4, 6, 4)
+    query = x.transpose(1, 2).transpose(1, 2).reshape(-1).reshape(x.shape) * torch.arange(4).exp()
+    attended = F.scaled_dot_product_attention(query, keys, keys, torch.ones(3, 6, dtype=torch.bool))
+    return attended + x.sin() + x.sin(), (x * 50).int().float(), (x + 1e8) - 1e8
+
+
+@cache
+def example():
+    inputs = {"x": torch.randn(1, 4, 3, 4), "at": torch.tensor([2])}
+    model = module(gives_every_pass_work, cache=torch.randn(2, 2, 6, 4))
+    return convert(model, *inputs.values()), inputs
+
+
+async def results(program, inputs):
+    with TemporaryModelAsset(program) as asset:
+        async with asset.executable() as model:
+            state = model.make_state()
+            outputs = await model.load_function("main")(inputs, state)
+    return {name: array.numpy() for name, array in (outputs | state).items()}
+
+
+@pytest.mark.parametrize("name", [*PASSES, None])
+async def test_a_pass_changes_the_program_but_not_its_results(name):
+    original, inputs = example()
+    program = AIProgram(original._module.clone())
+    # These two look at what the others leave.
+    program.optimize({"dead-code": ["remove-no-ops"], "merge-writes": ["cse"]}.get(name, []))
+    before = str(program)
+    program.optimize(name and [name])
+    assert str(program) != before
+    expected, actual = await results(original, inputs), await results(program, inputs)
+    assert actual.keys() == expected.keys()
+    for key, values in expected.items():
+        # Only attention's matrix products are regrouped.
+        np.testing.assert_allclose(actual[key], values, rtol=0, atol=1e-6 * (key == "add_1"))
+
+
+def test_optimizing_twice_is_the_same_as_once():
+    program = AIProgram(example()[0]._module.clone())
+    program.optimize()
+    once = str(program)
+    program.optimize()
+    assert str(program) == once
+
+
+def test_every_op_keeps_its_source_line():
+    program = convert(
+        nn.Sequential(nn.Linear(4, 4), module(lambda x: x.T.T.exp())), torch.ones(2, 4)
+    )
+    program.optimize()
+    (line,) = (
+        line for line in program.to_text(locations=True).splitlines() if "coreai.exp" in line
+    )
+    assert 'loc(fused["1", "test_results.py":' in line
+    body = [line for line in program.to_text(locations=True).splitlines() if " = coreai." in line]
+    assert not any("loc(unknown)" in line for line in body)
+
+
+def weight_bytes(program):
+    return sum(array.nbytes for array in program._module.resources.values())
+
+
+def test_no_large_weight_is_duplicated_or_made():
+    weight = torch.randn(200, 200)
+    program = convert(
+        lambda x: (
+            x @ weight.T,
+            x @ (weight * 2),
+            x + weight[0].expand(200, 200),
+            x + torch.ones(200, 200),
+        ),
+        torch.ones(200, 200),
+    )
+    program.optimize()
+    assert weight_bytes(program) <= weight.nbytes + weight[0].nbytes
+
+
+def test_a_large_weight_is_folded_where_the_result_replaces_it():
+    weight = torch.randn(200, 200)
+    program = convert(lambda x: x + weight.exp().sin(), torch.ones(200))
+    program.optimize()
+    assert "coreai.exp" not in str(program)
+    assert weight_bytes(program) == weight.nbytes
+
+
+def test_an_unknown_pass():
+    with pytest.raises(IRError, match="no pass 'fold'; the passes are dead-code"):
+        example()[0].optimize(["fold"])
