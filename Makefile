@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+PEERS := build/peers
 PYTEST := $(BIN)/pytest --numprocesses auto --compute-unit-kind all
 
 .PHONY: demo test lint conformance bench
@@ -23,8 +24,13 @@ lint: $(READY)
 conformance: $(READY)
 	$(PYTEST) tests/conformance --every-sample --support-table docs/op-support.md
 
-bench: $(READY)
+bench: $(READY) $(PEERS)
 	$(BIN)/python -m benchmarks.cpu_speed
+	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.op_test_speed
+
+# Apart from the environment, so that nothing else can come to depend on a peer.
+$(PEERS): | $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ coreai-torch==0.4.3 strenum
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

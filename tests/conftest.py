@@ -5,7 +5,18 @@ import torch
 
 from corelane import AIProgram
 from corelane_torch import TorchConverter
+from tests.conformance.support_table import SupportTable
 from tests.support import check_with_apple
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-sample", action="store_true", help="run all of the conformance suite")
+    parser.addoption("--support-table", metavar="FILE", help="write what that suite found")
+
+
+def pytest_configure(config):
+    if (path := config.getoption("support_table")) and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(SupportTable(path))
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Ops without a lowering, rewritten by torch's own tables into ops that have one."""
 
+import copy
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -45,12 +46,32 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return program.run_decompositions({})
+            functional: ExportedProgram = _with_cloned_sources(program).run_decompositions({})
+            return functional
     except Exception as error:
         raise ConversionError(
             f"torch could not remove the program's in-place ops ({first_line(error)}). If the "
             "model reaches a buffer through a second, plain attribute, export it with strict=True"
         ) from error
+
+
+def _with_cloned_sources(program: ExportedProgram) -> ExportedProgram:
+    """`run_decompositions` breaks its own signature if one value is copied into two buffers."""
+    graph = copy.deepcopy(program.graph)
+    for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        if isinstance(source := node.args[1], Node):
+            with graph.inserting_before(node):
+                clone = graph.call_function(aten.clone.default, (source,))
+            clone.meta = {**node.meta, "val": example_of(source)}
+            node.update_arg(1, clone)
+    for original, copied in zip(
+        *(g.find_nodes(op="placeholder") for g in (program.graph, graph)), strict=True
+    ):
+        copied.name = original.name  # Copying renames those that shadow builtins, such as `input`.
+    rewritten = copy.copy(program)
+    rewritten._graph_module = GraphModule(program.graph_module, graph)
+    rewritten._graph_module.meta.update(program.graph_module.meta)
+    return rewritten
 
 
 def _needs_retracing(node: Node) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import sympy
-import torch
 from torch.export import ExportedProgram
 
 from corelane.ir.header import DynamicDim
@@ -18,7 +17,7 @@ def dynamic_dims(program: ExportedProgram, examples: Sequence[Any]) -> tuple[Dyn
     symbols: dict[sympy.Symbol, str] = {}
     dims = []
     for argument, example in enumerate(examples):
-        for axis, size in enumerate(example.shape if isinstance(example, torch.Tensor) else ()):
+        for axis, size in enumerate(getattr(example, "shape", ())):
             if static_value(size) is not None or len(size.node.expr.free_symbols) != 1:
                 continue
             (symbol,) = (expression := size.node.expr).free_symbols

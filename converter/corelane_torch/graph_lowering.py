@@ -25,6 +25,7 @@ from corelane_torch.dtypes import SYMBOLIC, Precision, static_value
 from corelane_torch.registry import Lowering, example_of
 
 _NO_LOWERING = "it has no lowering"
+_RANDOM = "it is random: pass the noise in as an input"
 _MAX_DECOMPOSITION_DEPTH = 8
 
 
@@ -90,10 +91,9 @@ class GraphLowering:
             if isinstance(error, OverflowError):
                 reason += f"; {dtypes.KEEP_64_BIT_ADVICE}"
             if depth:
-                through = f"it needs {_name(node)}, and {reason.replace('it ', 'that ', 1)}"
-                raise ConversionError(
-                    reason if reason.startswith("it needs") else through
-                ) from None
+                if reason != _RANDOM and not reason.startswith("it needs"):
+                    reason = f"it needs {_name(node)}, and {reason.replace('it ', 'that ', 1)}"
+                raise ConversionError(reason) from None
             self.refusals.append(Refusal(_name(node), here, reason))
             return tree_map(self._stand_in, example_of(node))
 
@@ -102,13 +102,13 @@ class GraphLowering:
         if isinstance(example, SYMBOLIC | int | float) and static_value(example) is not None:
             return static_value(example)
         current().narrowed = self._narrowed_dtype(example)
-        if lowering := self.lowerings.get(node.target):
+        if lowering := self.lowerings.get(node.target) or self.lowerings.get(str(node.target)):
             return self._conform(lowering(node, value_of, self.precision), example)
 
         graph = decompose(node, self.lowerings) if depth < _MAX_DECOMPOSITION_DEPTH else None
         if graph is None or any(inner.target is node.target for inner in graph.graph.nodes):
             if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-                raise ConversionError("it is random: pass the noise in as an input")
+                raise ConversionError(_RANDOM)
             raise ConversionError(_NO_LOWERING)
         arguments = [value_of(source) for source in node.all_input_nodes]
         return self._conform(self.lower(graph, arguments, here, depth + 1), example)

@@ -75,7 +75,7 @@ class Guards:
         return text
 
     def _inputs(self) -> Mapping[str, Any]:
-        """What guards call `L`: forward's arguments by name, with each tensor's place as its leaf."""
+        """What guards call `L`: forward's arguments by name, with `_Argument`s as leaves."""
         structure = self._program.call_spec.in_spec
         leaves = [_Argument(self._argument_of_leaf.get(i)) for i in range(structure.num_leaves)]
         args, kwargs = structure.unflatten(leaves)

@@ -83,7 +83,8 @@ class Lowering:
         if inspect.Parameter.VAR_POSITIONAL not in kinds:
             room = kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
-        args, kwargs = [], {}
+        args: list[Any] = []
+        kwargs = {}
         for index, argument in enumerate(node.target._schema.arguments):
             name, default = argument.name, argument.default_value
             value = node.args[index] if index < len(node.args) else node.kwargs.get(name, default)
@@ -104,7 +105,7 @@ LOWERINGS: dict[Any, Lowering] = {}
 def lowers(
     *targets: Any, promote: str = "", compare: str = "", widen: bool = False
 ) -> Callable[[F], F]:
-    """Register a lowering for these ops.
+    """Register a lowering for these ops; one from a library that may be absent goes by its name.
 
     The parameters named in `promote` arrive as tensors of the result's dtype, and those in
     `compare` as tensors of their own common dtype. With `widen`, promoted half precision arrives

@@ -40,9 +40,10 @@ def test_round_trip_keeps_text_locations_weights_and_state(program, tmp_path, sa
     assert list(loaded._module.initial_state) == ["b_average"]
     for array in loaded._module.resources.values():
         assert array.flags.aligned
-        while isinstance(array, np.ndarray):
-            array = array.base
-        assert isinstance(array.obj, mmap.mmap)
+        memory = array
+        while isinstance(memory, np.ndarray):
+            memory = memory.base
+        assert isinstance(memory.obj, mmap.mmap)
 
 
 def test_the_same_model_gives_the_same_bytes_in_another_process(tmp_path):

@@ -155,7 +155,7 @@ def test_a_terminal_gets_a_progress_bar():
     ):
         os.close(theirs)
         screen = b""
-        with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        with contextlib.suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
             while chunk := terminal.read(4096):
                 screen += chunk
     assert "━" in screen.decode()

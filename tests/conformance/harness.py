@@ -27,14 +27,29 @@ class Verdict:
     wrong: list = field(default_factory=list)
     fell_back: bool = False
 
+    @property
+    def status(self):
+        if self.wrong:
+            return "wrong"
+        if self.refusals:
+            return "partly" if self.passed else "refused"
+        if not self.passed:
+            return "not exported"
+        return "fell back" if self.fell_back else "passed"
+
 
 class _Converted:
-    """A batch's program and recording, or why there is none. It is halved to find a culprit."""
+    """A batch's program and recording, or why there is none. It is split to find a culprit."""
 
     def __init__(self, samples, keep_64_bit, tolerance, dynamic):
         self.samples, self.settings = samples, (keep_64_bit, tolerance, dynamic)
         self.refusal = self.program = self._parts = None
-        was_exported = []
+        self._was_tried = False
+
+    def _convert(self, keep_64_bit, tolerance, dynamic):
+        if self._was_tried:
+            return
+        self._was_tried, samples, was_exported = True, self.samples, []
 
         def note_export(exported):
             was_exported.append(True)
@@ -71,7 +86,10 @@ class _Converted:
         ]
         return self._parts
 
-    async def judge(self, unit, verdict):
+    async def judge(self, unit, verdict, until_refused):
+        if until_refused and verdict.refusals:
+            return
+        self._convert(*self.settings)
         refusal, wrong = self.refusal, []
         if self.program:
             with TemporaryModelAsset(self.program) as asset:
@@ -85,7 +103,7 @@ class _Converted:
                     return
         if len(self.samples) > 1:
             for part in self.parts:
-                await part.judge(unit, verdict)
+                await part.judge(unit, verdict, until_refused)
         elif wrong:
             verdict.wrong.append(f"{self.samples[0]}: {wrong[0]}")
         elif refusal:
@@ -101,10 +119,10 @@ def convert_samples(samples, *, keep_64_bit=False, atol=None, rtol=None, dynamic
     ]
 
 
-async def judge(batches, unit):
+async def judge(batches, unit, *, until_refused=False):
     verdict = Verdict()
     for batch in batches:
-        await batch.judge(unit, verdict)
+        await batch.judge(unit, verdict, until_refused)
     return verdict
 
 

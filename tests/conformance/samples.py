@@ -8,6 +8,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+DTYPES = ["float32", "float16", "bfloat16", "int32", "int64", "uint8", "bool", "complex64"]
 OPS = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
 
 

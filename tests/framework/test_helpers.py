@@ -57,7 +57,7 @@ def test_a_failing_directive_is_shown_with_the_ir_near_it():
     ],
 )
 def test_a_likely_typo_fails(typo):
-    with pytest.raises(RuntimeError, match="2: .* is not a FileCheck directive"):
+    with pytest.raises(RuntimeError, match=r"2: .* is not a FileCheck directive"):
         filecheck_pattern(IR, f"// CHECK: op1\n// {typo}")
 
 

@@ -36,7 +36,7 @@ def project(pytester, monkeypatch):
             del sys.modules[name]
 
     monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", forget_only_its_own)
-    pytester.makeini("[pytest]")
+    pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = function")
     return pytester
 
 
@@ -204,10 +204,12 @@ coreai.graph @main(%x: tensor<f32>) -> tensor<f32> {
 
 def test_mlir_files(project):
     run = "// RUN: corelane opt %s -p dead-code | filecheck %s"
+    run_raw = "// RUN: opt %s | FileCheck %s --check-prefix=RAW"
+    run_refused = "// RUN: not corelane opt %s | filecheck %s"
     project.makefile(
         ".mlir",
-        good=f"{run}\n// RUN: opt %s | FileCheck %s --check-prefix=RAW\n// CHECK-NOT: sin\n// RAW: sin{GRAPH}",
-        refused=f"// RUN: not corelane opt %s | filecheck %s\n// CHECK: not registered{GRAPH.replace('sin', 'x')}",
+        good=f"{run}\n{run_raw}\n// CHECK-NOT: sin\n// RAW: sin{GRAPH}",
+        refused=f"{run_refused}\n// CHECK: not registered{GRAPH.replace('sin', 'x')}",
         wrong=f"{run}\n// CHECK: coreai.sin{GRAPH}",
         unchecked=f"// RUN: corelane opt %s; touch ran{GRAPH}",
         foreign="// RUN: mlir-opt %s | FileCheck %s",

@@ -16,7 +16,7 @@ ON_IMAGES = {
     "size arithmetic": lambda x: (
         x[..., : x.shape[3] // 2] * (x.shape[2] % 3) + torch.sym_max(x.shape[2], 9)
     ),
-    "min of sizes": lambda x: x[:, :, : torch.sym_min(x.shape[2], x.shape[3])].sum(),
+    "min of sizes": lambda x: torch.arange(torch.sym_min(x.shape[2], x.shape[3])) * x.sum(),
     "float sizes": lambda x: x[..., : torch.sym_int(x.shape[3] * 0.7)] / x.shape[2] ** 0.5,
     "flatten": lambda x: x.flatten(2).transpose(1, 2).reshape(x.shape[0], -1),
     "conv": lambda x: F.conv_transpose2d(

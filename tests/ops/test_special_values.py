@@ -12,9 +12,9 @@ from tests.support import convert, module
 INF, NAN = float("inf"), float("nan")
 VALUES = torch.tensor([NAN, INF, -INF, 0.0, -0.0, 1, -1, 0.5, -2.5, 1e-20, -1e-6, 30, -30, 6e4])
 
-UNARY = """abs neg sign floor ceil trunc round frac sqrt rsqrt reciprocal exp exp2 expm1 log log2 log1p
-    sin tan asin atan sinh cosh tanh asinh acosh atanh erf erfc erfinv sigmoid relu isnan isinf isfinite
-    nan_to_num square logit"""
+UNARY = """abs neg sign floor ceil trunc round frac sqrt rsqrt reciprocal exp exp2 expm1 log
+    log2 log1p sin tan asin atan sinh cosh tanh asinh acosh atanh erf erfc erfinv sigmoid relu
+    isnan isinf isfinite nan_to_num square logit"""
 ACTIVATIONS = "silu softplus mish elu leaky_relu hardtanh hardsigmoid logsigmoid"
 BINARY = """add sub mul div floor_divide remainder fmod pow maximum minimum fmax fmin atan2 hypot
     logaddexp copysign eq ne lt le gt ge"""
@@ -52,6 +52,7 @@ ON_ROWS = {
     "sort": lambda x: (x.sort(stable=True), x.sort(stable=True, descending=True), x.topk(2).values),
     "softmax": lambda x: (x.softmax(1), x.log_softmax(1), x.logsumexp(1), x.sum(1), x.prod(1)),
     "pools": lambda x: (F.max_pool1d(x, 2, 1, 1, return_indices=True), F.avg_pool1d(x, 2)),
+    "pool after relu": lambda x: F.max_pool2d(x[None, None].relu(), 2, 1, 1),
     "pool of zero padding": lambda x: F.max_pool2d(F.pad(x[None, None], (1, 1, 1, 1)), 2),
     "norms": lambda x: (F.layer_norm(x, (3,)), F.rms_norm(x, (3,)), x.norm(dim=1)),
     "scatter": lambda x: x[0].scatter_reduce(0, torch.arange(x.numel()) % 3, x.flatten(), "amax"),

@@ -53,9 +53,14 @@ class Tolerance:
 
 
 def _typical_magnitude(values: Array) -> float:
-    """The 90th percentile of the distinct magnitudes, so that a mask's -1e9 counts only once."""
+    """The 90th percentile of the distinct magnitudes, so that a mask's -1e9 counts only once.
+
+    The ones of a saturated softmax count once too, so it is at least 1% of the largest, up to 1.
+    """
     magnitudes = np.unique(np.abs(values[np.isfinite(values)]))
-    return float(np.quantile(magnitudes, 0.9, method="lower")) if magnitudes.size else 0.0
+    if not magnitudes.size:
+        return 0.0
+    return float(max(np.quantile(magnitudes, 0.9, method="lower"), min(magnitudes[-1], 1) / 100))
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ def compare(expected: Array, actual: Array, tolerance: Tolerance, unit: str = ""
         want, got = expected.astype(wide), actual.astype(wide)
         same = (expected == actual) | (np.isnan(want) & np.isnan(got))
         error = np.nan_to_num(np.where(same, 0, np.abs(got - want)), nan=np.inf, posinf=np.inf)
-        bad, limit, rule = ~same, 0.0, "must be exact"
+        bad, limit, rule = ~same, np.zeros(()), "must be exact"
         if not is_exact and bad.any():
             atol, rtol = tolerance.resolve(want, actual.dtype, unit)
             limit, rule = atol + rtol * np.abs(want), f"atol={atol:.3g}, rtol={rtol:.3g}"

@@ -24,7 +24,8 @@ class FixtureDumper:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         """Names are settled among all siblings, so that they don't depend on what is selected."""
         report = yield
-        labels = {item: _label(item) for item in report.result if isinstance(item, pytest.Function)}
+        tests = (item for item in report.result if isinstance(item, pytest.Function))
+        labels = {item: _label(item) for item in tests if item.parent is collector}
         names = fixture_paths.folder_names(labels.values())
         for item, label in labels.items():
             module = fixture_paths.module_folder(item.path, item.config.rootpath)

@@ -40,7 +40,8 @@ def export(
     if not remove_decomps:
         return exported
     table = {op: rule for op, rule in get_decomp_table().items() if op not in remove_decomps}
-    return exported.run_decompositions(table)
+    decomposed: ExportedProgram = exported.run_decompositions(table)
+    return decomposed
 
 
 def convert_and_record(
@@ -92,6 +93,8 @@ def entry_module(model: Any, entry_point: str) -> torch.nn.Module:
             f"{type(model).__name__} has no method {entry_point!r} to be an entry point"
         )
 
+    signature = inspect.signature(method.__func__)
+
     class Method(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
@@ -101,7 +104,7 @@ def entry_module(model: Any, entry_point: str) -> torch.nn.Module:
             return getattr(self.model, entry_point)(*args, **kwargs)
 
         # Export names the inputs, and matches dynamic shapes to them, by the signature.
-        forward.__signature__ = inspect.signature(method.__func__)  # type: ignore[attr-defined]
+        forward.__signature__ = signature  # type: ignore[attr-defined]
 
     return Method()
 

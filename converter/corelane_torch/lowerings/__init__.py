@@ -8,7 +8,10 @@ from corelane_torch.lowerings import (  # noqa: F401
     control_flow,
     convolution,
     creation,
+    embeddings,
     fourier,
+    gradients,
+    grid_sample,
     indexing,
     linalg,
     logic,
@@ -21,6 +24,7 @@ from corelane_torch.lowerings import (  # noqa: F401
     shapes,
     sorting,
     special,
+    strides,
     symbolic,
     unary,
 )

@@ -6,8 +6,7 @@ import numpy as np
 
 from corelane.ir import builder as b
 from corelane.ir import dtypes, ops
-from corelane.ir.builder import Tensor, TensorLike
-from corelane_torch.lowerings.common import by_parts
+from corelane.ir.builder import Tensor
 from corelane_torch.registry import aten, lowers, prims
 
 
@@ -16,27 +15,23 @@ def known_scalar(x: Tensor) -> b.Scalar | None:
     return None if literal is None or literal.ndim else literal.item()
 
 
-def _scaled(x: Tensor, alpha: TensorLike) -> Tensor:
-    return x if b.is_static(alpha, 1) else x * b.asarray(alpha, x.dtype)
+def scaled(x: Tensor, alpha: Tensor) -> Tensor:
+    return x if known_scalar(alpha) == 1 else x * alpha
 
 
-@lowers(aten.add.Tensor, aten.add.Scalar, promote="x other")
-def add(x: Tensor, other: Tensor, alpha: TensorLike = 1) -> Tensor:
-    if b.is_static(alpha, 1):
-        return x + other
-    return (b.widen(x) + _scaled(b.widen(other), alpha)).astype(x.dtype)
+@lowers(aten.add.Tensor, aten.add.Scalar, promote="x other alpha")
+def add(x: Tensor, other: Tensor, alpha: Tensor) -> Tensor:
+    return x + scaled(other, alpha)
 
 
-@lowers(aten.sub.Tensor, aten.sub.Scalar, promote="x other")
-def sub(x: Tensor, other: Tensor, alpha: TensorLike = 1) -> Tensor:
-    if b.is_static(alpha, 1):
-        return x - other
-    return (b.widen(x) - _scaled(b.widen(other), alpha)).astype(x.dtype)
+@lowers(aten.sub.Tensor, aten.sub.Scalar, promote="x other alpha")
+def sub(x: Tensor, other: Tensor, alpha: Tensor) -> Tensor:
+    return x - scaled(other, alpha)
 
 
-@lowers(aten.rsub.Tensor, aten.rsub.Scalar, promote="x other")
-def rsub(x: Tensor, other: Tensor, alpha: TensorLike = 1) -> Tensor:
-    return sub(other, x, alpha)
+@lowers(aten.rsub.Tensor, aten.rsub.Scalar, promote="x other alpha")
+def rsub(x: Tensor, other: Tensor, alpha: Tensor) -> Tensor:
+    return other - scaled(x, alpha)
 
 
 @lowers(aten.mul.Tensor, aten.mul.Scalar, promote="x other")
@@ -158,7 +153,7 @@ def hypot(x: Tensor, other: Tensor) -> Tensor:
 
 @lowers(aten.ldexp.Tensor, promote="x other", widen=True)
 def ldexp(x: Tensor, other: Tensor) -> Tensor:
-    return by_parts(lambda part: part * 2 ** other.astype(part.dtype), x)
+    return x * power(b.asarray(2, x.dtype), other)
 
 
 @lowers(aten.gcd.default, promote="x other")

@@ -1,7 +1,9 @@
 """ATen's conventions that several families of lowerings share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar, cast
+
+from torch.utils._pytree import tree_map
 
 from corelane.errors import ConversionError
 from corelane.ir import builder as b
@@ -27,9 +29,9 @@ def like(result: Tensor, original: Tensor) -> Tensor:
     return result if original.ndim else b.reshape(result, [])
 
 
-def per_axis(values: T | Sequence[T], count: int) -> list[T]:
+def per_axis(values: Sequence[T], count: int) -> list[T]:
     """One value may stand for the same on every axis."""
-    given: list[Any] = list(values) if isinstance(values, Sequence) else [values]
+    given = list(values) if isinstance(values, Sequence) else [values]
     return given * count if len(given) == 1 else given
 
 
@@ -52,9 +54,8 @@ def not_negative(index: Tensor) -> Tensor:
     return index
 
 
-def batched(function: Callable[[Tensor], Any], x: Tensor, spatial_rank: int) -> Any:
+def batched(function: Callable[[Tensor], T], x: Tensor, spatial_rank: int) -> T:
     """Apply a function on (batch, channels, *space) to an input that may lack the batch axis."""
     if x.ndim == spatial_rank + 2:
         return function(x)
-    result = function(x[None])
-    return b.squeeze(result, 0) if isinstance(result, Tensor) else [b.squeeze(y, 0) for y in result]
+    return cast(T, tree_map(lambda result: b.squeeze(result, 0), function(x[None])))

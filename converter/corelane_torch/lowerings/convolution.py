@@ -30,7 +30,7 @@ def conv(
         totals = [d * (k - 1) for k, d in zip(windows, dilation, strict=True)]
         widths = [(total // 2, total - total // 2) for total in totals]
     else:
-        widths = [(n, n) for n in per_axis(0 if isinstance(padding, str) else padding, rank)]
+        widths = [(n, n) for n in per_axis([0] if isinstance(padding, str) else padding, rank)]
 
     def apply(images: Tensor) -> Tensor:
         return _add_bias(b.conv(b.pad(images, widths), weight, stride, dilation, groups), bias)

@@ -64,6 +64,10 @@ def arange_from_zero(end: TensorLike, *, dtype: DType) -> Tensor:
 
 @lowers(aten.arange.start, aten.arange.start_step)
 def arange(start: Any, end: Any, step: Any = 1, *, dtype: DType) -> Tensor:
+    if dtype in dtypes.INTEGER:
+        start, end, step = (
+            int(n) if isinstance(n, float) and n.is_integer() else n for n in (start, end, step)
+        )
     bounds = (start, end, step)
     if all(
         n.dtype in dtypes.INTEGER if isinstance(n, Tensor) else isinstance(n, int) for n in bounds
@@ -80,6 +84,24 @@ def arange(start: Any, end: Any, step: Any = 1, *, dtype: DType) -> Tensor:
     if dtype in dtypes.INTEGER:
         raise ConversionError("an integer range needs integer bounds")
     return b.constant(start + step * np.arange(math.ceil((end - start) / step)), dtype)
+
+
+@lowers(
+    *(aten.linspace.default, aten.linspace.Tensor_Tensor),
+    *(aten.linspace.Tensor_Scalar, aten.linspace.Scalar_Tensor),
+    promote="start end",
+    widen=True,
+)
+def linspace(start: Tensor, end: Tensor, steps: Size) -> Tensor:
+    """From both ends toward the middle, so that both are exact; integers go through doubles."""
+    exact = dtypes.float64 if start.dtype in dtypes.INTEGER else start.dtype
+    first, last, index = start.astype(exact), end.astype(exact), b.arange(steps)
+    step = (last - first) / b.asarray(b.larger(steps - 1, 1), exact)
+    rising, falling = (
+        first + step * index.astype(exact),
+        last - step * (steps - 1 - index).astype(exact),
+    )
+    return b.where(index < b.larger(steps // 2, 1), rising, falling).astype(start.dtype)
 
 
 def _progression(count: Size, start: TensorLike, step: TensorLike, dtype: DType) -> Tensor:

@@ -37,13 +37,6 @@ def select(x: Tensor, dim: int, index: Size) -> Tensor:
     return b.squeeze(b.read_window(x, element_window(x, dim, index)), dim)
 
 
-@lowers(aten.embedding.default)
-def embedding(
-    weight: Tensor, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
-) -> Tensor:
-    return b.take(weight, not_negative(indices), 0)
-
-
 @lowers(aten.index_select.default)
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     return like(b.take(as_vector(x), as_vector(not_negative(index)), dim), x)
@@ -140,8 +133,11 @@ def repeat_interleave(repeats: Tensor, *, output_size: Size | None) -> Tensor:
     total = b.sum(counts)
     if output_size is not None:
         b.require(total == output_size, "output_size is not the sum of the repeats")
-    # Each position's source is the number of runs that have ended by then.
-    ends = b.accumulate(counts, 0, "sum")
-    marks = b.full([total + 1], 0, dtypes.int32)
-    marks = b.put_along_axis(marks, ends, b.full_like(ends, 1), 0, combine="add")
+    return run_of_each(b.accumulate(counts, 0, "sum"), total)
+
+
+def run_of_each(boundaries: Tensor, length: Size) -> Tensor:
+    """For each position below `length`, how many of the boundaries are at or before it."""
+    marks = b.full([length + 1], 0, dtypes.int32)
+    marks = b.put_along_axis(marks, boundaries, b.full_like(boundaries, 1), 0, combine="add")
     return b.accumulate(marks, 0, "sum")[:-1]

@@ -1,10 +1,14 @@
 """The linear algebra that a loop of row operations can express. It suits small matrices."""
 
+import math
+
 from torch.fx import Node
 
 from corelane.ir import builder as b
+from corelane.ir import dtypes
 from corelane.ir.builder import Tensor
-from corelane_torch.lowerings.unary import sign
+from corelane_torch.lowerings.complex_numbers import conjugate
+from corelane_torch.lowerings.unary import absolute, sign
 from corelane_torch.registry import aten, example_of, lowers
 
 
@@ -16,7 +20,7 @@ def _eliminate(matrix: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     rows = b.arange(count)
 
     def step(table: Tensor, pivots: Tensor, k: Tensor) -> list[Tensor]:
-        candidates = b.where(rows < k, -1, abs(b.take(table, k, -1)))
+        candidates = b.where(rows < k, -1, absolute(b.take(table, k, -1)))
         best = b.argmax(candidates, -1, keepdims=True)
         order = b.where(rows == k, best, b.where(rows == best, k, rows))
         table = b.take_along_axis(table, b.broadcast_to(order[..., None], b.sizes(table)), -2)
@@ -121,11 +125,63 @@ def cholesky(x: Tensor, upper: bool = False) -> Tensor:
 
 @lowers(aten.cholesky_solve.default)
 def cholesky_solve(right: Tensor, factor: Tensor, upper: bool) -> Tensor:
-    lower = _flipped(factor) if upper else factor
+    lower = conjugate(_flipped(factor)) if upper else factor
     halfway = solve_triangular(lower, right, upper=False, left=True, unitriangular=False)
-    return solve_triangular(_flipped(lower), halfway, upper=True, left=True, unitriangular=False)
+    return solve_triangular(
+        conjugate(_flipped(lower)), halfway, upper=True, left=True, unitriangular=False
+    )
 
 
 @lowers(aten.cholesky_inverse.default)
 def cholesky_inverse(factor: Tensor, upper: bool) -> Tensor:
     return cholesky_solve(_identity(factor), factor, upper)
+
+
+@lowers(aten.triangular_solve.default)
+def triangular_solve(
+    right: Tensor, matrix: Tensor, upper: bool, transpose: bool, unitriangular: bool
+) -> tuple[Tensor, Tensor]:
+    options = {"upper": upper != transpose, "left": True, "unitriangular": unitriangular}
+    solution = solve_triangular(_flipped(matrix) if transpose else matrix, right, **options)
+    return solution, b.broadcast_to(matrix, [*b.sizes(solution)[:-2], *b.sizes(matrix)[-2:]])
+
+
+@lowers(aten.linalg_matrix_power.default, aten.matrix_power.default)
+def matrix_power(x: Tensor, n: int) -> Tensor:
+    if n < 0:
+        return matrix_power(inverse(x), -n)
+    if n < 2:
+        return x if n else b.broadcast_to(_identity(x), b.sizes(x))
+    half = matrix_power(x, n // 2)
+    return half @ half @ x if n % 2 else half @ half
+
+
+@lowers(aten.linalg_matrix_exp.default, promote="x", widen=True)
+def matrix_exp(x: Tensor) -> Tensor:
+    """Halve the matrix until Taylor's series is exact to rounding, then square as often."""
+    norm = b.amax(b.sum(abs(x), -1, keepdims=True), -2, keepdims=True)
+    halvings = b.where(norm > 1, b.ceil(b.log(norm) / math.log(2)), 0)
+    halvings = b.where(b.isinf(halvings), 0, halvings)
+    small, result = x * 0.5**halvings, _identity(x)
+    for term in range(18 if x.dtype == dtypes.float64 else 10, 0, -1):
+        result = _identity(x) + small @ result / term
+
+    def square(power: Tensor, left: Tensor) -> list[Tensor]:
+        return [b.where(left > 0, power @ power, power), left - 1]
+
+    return b.while_loop(lambda _, left: b.any(left > 0), square, [result, halvings])[0]
+
+
+def _succeeded(result: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The `_ex` forms report failure in a second result. Here they raise, as the others do."""
+    return result, b.full(b.sizes(matrix)[:-2], 0, dtypes.int32)
+
+
+@lowers(aten.linalg_inv_ex.default)
+def inverse_ex(x: Tensor, *, check_errors: bool) -> tuple[Tensor, Tensor]:
+    return _succeeded(inverse(x), x)
+
+
+@lowers(aten.linalg_cholesky_ex.default)
+def cholesky_ex(x: Tensor, *, upper: bool, check_errors: bool) -> tuple[Tensor, Tensor]:
+    return _succeeded(cholesky(x, upper), x)

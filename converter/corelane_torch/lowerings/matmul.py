@@ -1,8 +1,12 @@
 """Matrix products and distances."""
 
+from itertools import pairwise
+
+from corelane.errors import ConversionError
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Tensor, TensorLike
+from corelane_torch.lowerings.common import static
 from corelane_torch.lowerings.reductions import vector_norm
 from corelane_torch.registry import aten, lowers
 
@@ -44,6 +48,26 @@ def _blend(x: Tensor, product: Tensor, beta: TensorLike, alpha: TensorLike) -> T
     # With a beta of 0, NaN in `x` is ignored.
     total = scaled(product, alpha)
     return (total if b.is_static(beta, 0) else total + scaled(b.widen(x), beta)).astype(x.dtype)
+
+
+# `transformers` has its own op for mixtures of experts, where torch's lacks the dtype.
+@lowers(aten._grouped_mm.default, "transformers.grouped_mm_fallback.default")
+def grouped_matmul(x: Tensor, weights: Tensor, offsets: Tensor | None) -> Tensor:
+    """Consecutive rows of `x`, which end at `offsets`, each times their own matrix."""
+    if offsets is None:
+        return x @ weights
+    if (x.ndim, weights.ndim) != (2, 3):
+        raise ConversionError("only the rows of its first operand can be grouped")
+    groups = range(static(weights.shape[0], "the number of groups"))
+    rows = pairwise([0, *(offsets[group] for group in groups)])
+    products = b.concatenate([x[slice(*bounds)] @ weights[i] for i, bounds in enumerate(rows)])
+    return b.pad(products, [(0, b.size(x, 0) - b.size(products, 0)), (0, 0)])
+
+
+@lowers(aten.bilinear.default, promote="x other weight bias", widen=True)
+def bilinear(x: Tensor, other: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    products = b.flatten(x[..., :, None] * other[..., None, :], -2)
+    return linear(products, b.flatten(weight, 1), bias)
 
 
 @lowers(aten._cdist_forward.default, aten.cdist.default)

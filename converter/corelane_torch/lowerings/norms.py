@@ -6,8 +6,10 @@ import torch
 from torch.fx import Node
 
 from corelane.ir import builder as b
+from corelane.ir import dtypes
 from corelane.ir.builder import Size, Tensor
 from corelane.ir.dtypes import DType
+from corelane_torch.dtypes import shape_of
 from corelane_torch.lowerings.common import static
 from corelane_torch.registry import aten, example_of, lowers
 
@@ -142,11 +144,12 @@ def batch_norm_with_update(
 ) -> list[Tensor | None]:
     result = batch_norm(x, weight, bias, mean, variance, training, momentum, eps)
     if not training:
-        return [result, None, None, mean, variance]
+        return [result, *_no_statistics(node, x), mean, variance]
     seen_mean, seen_variance = _batch_moments(x)
     count = b.asarray(b.product(b.sizes(x)) // b.size(x, 1), seen_mean.dtype)
+    stay_wide = example_of(node)[3].dtype != example_of(node)[0].dtype
     updated = [
-        (b.widen(old) * (1 - momentum) + new * momentum).astype(old.dtype)
+        (b.widen(old) * (1 - momentum) + new * momentum).astype(new.dtype if stay_wide else x.dtype)
         for old, new in ((mean, seen_mean), (variance, seen_variance * count / (count - 1)))
     ]
     return [result, *_statistics(node, x, seen_mean, seen_variance, eps), *updated]
@@ -161,5 +164,15 @@ def batch_norm_for_inference(
     variance: Tensor,
     momentum: float,
     eps: float,
+    *,
+    node: Node,
 ) -> list[Tensor | None]:
-    return [batch_norm(x, weight, bias, mean, variance, False, momentum, eps), None, None]
+    result = batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
+    return [result, *_no_statistics(node, x)]
+
+
+def _no_statistics(node: Node, x: Tensor) -> list[Tensor | None]:
+    """Outside training they are empty on the CPU, and differ from device to device."""
+    result, mean, *_ = example_of(node)
+    dtype = x.dtype if mean.dtype == result.dtype else dtypes.float32
+    return [b.full([0], 0, dtype) if shape_of(mean) == (0,) else None] * 2

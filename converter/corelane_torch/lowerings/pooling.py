@@ -47,7 +47,7 @@ class _Axis:
         return b.arange(self.count) * self.stride - self.padding
 
 
-def _axes(
+def sliding_axes(
     x: Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> list[_Axis]:
     rank = x.ndim - 2
@@ -59,7 +59,7 @@ def _axes(
 
 
 def _max_pool(x: Tensor, *geometry: Any) -> Tensor:
-    axes = _axes(x, *geometry)
+    axes = sliding_axes(x, *geometry)
     padded = b.pad(x, [axis.widths for axis in axes], value=dtypes.lowest(x.dtype))
     windows, strides = [axis.window for axis in axes], [axis.stride for axis in axes]
     return b.max_pool(padded, windows, strides, [axis.dilation for axis in axes])
@@ -68,7 +68,7 @@ def _max_pool(x: Tensor, *geometry: Any) -> Tensor:
 def _max_pool_with_indices(x: Tensor, *geometry: Any) -> tuple[Tensor, Tensor]:
     taps = [
         (axis.starts()[:, None] + b.arange(axis.window) * axis.dilation, axis.length)
-        for axis in _axes(x, *geometry)
+        for axis in sliding_axes(x, *geometry)
     ]
     return _max_pool(x, *geometry), _largest_tap(x, [(i, (i > -1) & (i < n)) for i, n in taps])[1]
 
@@ -101,24 +101,34 @@ def _avg_pool(
     count_include_pad: bool,
     divisor_override: int | None = None,
 ) -> Tensor:
-    axes = _axes(x, window, stride, padding, 1, ceil_mode)
+    axes = sliding_axes(x, window, stride, padding, 1, ceil_mode)
     padded = b.pad(b.widen(x), [axis.widths for axis in axes])
     total = b.sum_pool(padded, [axis.window for axis in axes], [axis.stride for axis in axes])
-    divisor: Size = divisor_override or math.prod(axis.window for axis in axes)
-    if not divisor_override and (ceil_mode or not count_include_pad):
-        divisor = 1
-        for position, axis in enumerate(axes):
-            margin = axis.padding if count_include_pad else 0
-            ends = b.minimum(axis.starts() + axis.window, axis.length + margin)
-            divisor *= b.along(ends - b.maximum(axis.starts(), -margin), position, len(axes))
+    divisor = divisor_override or average_divisor(axes, count_include_pad)
     return (total / b.asarray(divisor, total.dtype)).astype(x.dtype)
 
 
+def average_divisor(axes: Sequence[_Axis], count_include_pad: bool) -> Size:
+    """How many elements each window counts. What overhangs the padding never counts."""
+    if count_include_pad and not any(axis.ceil_mode for axis in axes):
+        return math.prod(axis.window for axis in axes)
+    lengths = []
+    for position, axis in enumerate(axes):
+        margin = axis.padding if count_include_pad else 0
+        ends = b.minimum(axis.starts() + axis.window, axis.length + margin)
+        lengths.append(b.along(ends - b.maximum(axis.starts(), -margin), position, len(axes)))
+    return b.product(lengths)
+
+
+def adaptive_bounds(length: Size, count: Size) -> tuple[Tensor, Tensor]:
+    steps = b.arange(count)
+    return steps * length // count, ((steps + 1) * length + (count - 1)) // count
+
+
 def _adaptive_taps(length: Size, count: Size) -> tuple[Tensor, Tensor]:
-    steps = b.arange(count)[:, None]
-    start, end = steps * length // count, ((steps + 1) * length + (count - 1)) // count
-    index = start + b.arange((length + (count - 1)) // b.larger(count, 1) + 1)
-    return index, index < end
+    start, end = adaptive_bounds(length, count)
+    index = start[:, None] + b.arange((length + (count - 1)) // b.larger(count, 1) + 1)
+    return index, index < end[:, None]
 
 
 def _adaptive_avg_pool(x: Tensor, output_size: Sequence[Size]) -> Tensor:

@@ -19,12 +19,12 @@ Dims: TypeAlias = int | Sequence[int] | None
 
 @lowers(aten.sum.default, aten.sum.dim_IntList, promote="x")
 def sum_(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return by_parts(lambda part: b.sum(part, axes_of(x, dim), keepdims=keepdim), x)
+    return b.sum(x, axes_of(x, dim), keepdims=keepdim)
 
 
 @lowers(aten.mean.default, aten.mean.dim, promote="x")
 def mean(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return by_parts(lambda part: b.mean(part, axes_of(x, dim), keepdims=keepdim), x)
+    return b.mean(x, axes_of(x, dim), keepdims=keepdim)
 
 
 @lowers(aten.prod.default, aten.prod.dim_int, promote="x")

@@ -36,7 +36,7 @@ def _triangle(distance: Tensor) -> Tensor:
     return b.maximum(1 - abs(distance), 0)
 
 
-def _cubic(a: float) -> Callable[[Tensor], Tensor]:
+def cubic(a: float) -> Callable[[Tensor], Tensor]:
     def weight(distance: Tensor) -> Tensor:
         d = abs(distance)
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
@@ -132,6 +132,6 @@ for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
     _register(
         getattr(aten, f"upsample_{_linear}{_rank}d"), _interpolate(_triangle, 1), interpolates=True
     )
-_register(aten.upsample_bicubic2d, _interpolate(_cubic(-0.75), 2), interpolates=True)
+_register(aten.upsample_bicubic2d, _interpolate(cubic(-0.75), 2), interpolates=True)
 _register(aten._upsample_bilinear2d_aa, _antialias(_triangle, 1), interpolates=True)
-_register(aten._upsample_bicubic2d_aa, _antialias(_cubic(-0.5), 2), interpolates=True)
+_register(aten._upsample_bicubic2d_aa, _antialias(cubic(-0.5), 2), interpolates=True)

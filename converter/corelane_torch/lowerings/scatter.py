@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Size, Tensor
-from corelane_torch.lowerings.arithmetic import known_scalar
+from corelane_torch.lowerings.arithmetic import scaled
 from corelane_torch.lowerings.common import as_vector, like, not_negative
 from corelane_torch.lowerings.indexing import AdvancedIndex, covered_by, element_window
 from corelane_torch.registry import aten, lowers
@@ -133,12 +133,9 @@ def _spread(index: Tensor, dim: int, source: Tensor) -> Tensor:
     return b.broadcast_to(b.along(as_vector(index), dim, source.ndim), b.sizes(source))
 
 
-@lowers(aten.index_add.default, promote="alpha")
+@lowers(aten.index_add.default, promote="x source alpha")
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Tensor) -> Tensor:
-    scaled = (
-        source if known_scalar(alpha) == 1 else (source.astype(alpha.dtype) * alpha).astype(x.dtype)
-    )
-    return scatter_add(x, dim, _spread(index, dim, source), scaled)
+    return scatter_add(x, dim, _spread(index, dim, source), scaled(source, alpha))
 
 
 @lowers(aten.index_reduce.default)

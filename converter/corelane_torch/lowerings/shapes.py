@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-import torch
 from torch.fx import Node
 
-from corelane.errors import ConversionError
 from corelane.ir import builder as b
 from corelane.ir.builder import Size, Tensor
 from corelane_torch.dtypes import static_value
@@ -189,45 +187,4 @@ def diagonal(x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
 def diagonal_scatter(x: Tensor, source: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
     order, indices = _diagonal_indices(x, offset, dim1, dim2)
     written = b.scatter(b.transpose(x, order), indices, b.moveaxis(source, -1, 0))
-    return b.transpose(written, [order.index(axis) for axis in range(x.ndim)])
-
-
-def _storage_indices(
-    x: Tensor, size: Sequence[Size], stride: Sequence[Size], offset: Size | None, node: Node
-) -> tuple[list[int], Tensor]:
-    """The order of `x`'s axes in memory, and where in that memory the strided view looks."""
-    example = example_of(node.all_input_nodes[0])
-    if (
-        not torch._prims_common.is_non_overlapping_and_dense_or_false(example)
-        or static_value(example.storage_offset()) != 0
-    ):
-        raise ConversionError("it reads the memory around a view")
-    hints = [n.node.hint if isinstance(n, torch.SymInt) else n for n in example.stride()]
-    index = b.as_index(0 if offset is None else offset)
-    for axis, (n, step) in enumerate(zip(size, stride, strict=True)):
-        index += b.along(b.arange(n) * step, axis, len(size))
-    return sorted(range(x.ndim), key=lambda axis: -hints[axis]), index
-
-
-@lowers(aten.as_strided.default, prims.as_strided.default)
-def as_strided(
-    x: Tensor, size: Sequence[Size], stride: Sequence[Size], offset: Size | None, *, node: Node
-) -> Tensor:
-    order, index = _storage_indices(x, size, stride, offset, node)
-    return b.take(b.flatten(b.transpose(x, order)), index, 0)
-
-
-@lowers(aten.as_strided_scatter.default, promote="source")
-def as_strided_scatter(
-    x: Tensor,
-    source: Tensor,
-    size: Sequence[Size],
-    stride: Sequence[Size],
-    offset: Size | None,
-    *,
-    node: Node,
-) -> Tensor:
-    order, index = _storage_indices(x, size, stride, offset, node)
-    memory = b.transpose(x, order)
-    written = b.reshape(b.scatter(b.flatten(memory), [index], source), b.sizes(memory))
     return b.transpose(written, [order.index(axis) for axis in range(x.ndim)])

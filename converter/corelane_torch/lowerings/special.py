@@ -149,3 +149,31 @@ def i0(x: Tensor) -> Tensor:
 @lowers(aten.special_i1.default, aten.special_modified_bessel_i1.default, promote="x", widen=True)
 def i1(x: Tensor) -> Tensor:
     return i1e(x) * b.exp(abs(x))
+
+
+@lowers(aten.special_zeta.default, aten.special_zeta.self_scalar, promote="s q", widen=True)
+@lowers(aten.special_zeta.other_scalar, promote="s q", widen=True)
+def zeta(s: Tensor, q: Tensor) -> Tensor:
+    """Hurwitz's sum term by term until `q` is large, and the rest by Euler and Maclaurin."""
+    s, q = b.broadcast_arrays(s, q)
+    is_valid = (s > 1) & (q > -1e4)
+
+    def add_term(total: Tensor, a: Tensor) -> list[Tensor]:
+        return [b.where(a < 9, total + a**-s, total), b.where(a < 9, a + 1, a)]
+
+    start = [b.full_like(q, 0), b.where(is_valid, q, 9)]
+    total, a = b.while_loop(lambda _, a: b.any(a < 9), add_term, start)
+    tail, factor = a / (s - 1) + 0.5, s / a
+    for order, coefficient in enumerate((1 / 12, -1 / 720, 1 / 30240, -1 / 1209600), 1):
+        tail += factor * coefficient
+        factor *= (s + (2 * order - 1)) * (s + 2 * order) / (a * a)
+    b.require(~(q <= -1e4), "its second argument is too far below 0")
+    result = b.where(_is_pole(q), np.inf, total + tail * a**-s)
+    return b.where(s == 1, np.inf, b.where(is_valid, result, np.nan))
+
+
+@lowers(aten.polygamma.default, promote="x", widen=True)
+def polygamma(n: int, x: Tensor) -> Tensor:
+    if n == 0:
+        return digamma(x)
+    return zeta(b.asarray(n + 1, x.dtype), x) * float((-1) ** (n + 1) * math.factorial(n))

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Tensor
-from corelane_torch.lowerings.arithmetic import hypot
+from corelane_torch.lowerings.arithmetic import copysign, hypot, power
 from corelane_torch.lowerings.common import by_parts
 from corelane_torch.registry import aten, lowers
 
 for _name in (
-    *("sqrt", "rsqrt", "exp", "log", "erf", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
+    *("exp", "log", "erf", "sin", "cos", "tan", "sinh", "cosh"),
     *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
 ):
     lowers(getattr(aten, _name).default, promote="x")(getattr(b, _name))
@@ -20,8 +20,31 @@ lowers(aten.log1p.default, promote="x", widen=True)(b.log1p)
 lowers(aten.expm1.default, promote="x", widen=True)(b.expm1)
 lowers(aten.log2.default, promote="x", widen=True)(lambda x: b.log(x) / math.log(2))
 lowers(aten.log10.default, promote="x", widen=True)(lambda x: b.log(x) / math.log(10))
-lowers(aten.exp2.default, promote="x")(lambda x: 2**x)
+lowers(aten.exp2.default, promote="x")(lambda x: power(b.asarray(2, x.dtype), x))
 lowers(aten.reciprocal.default, promote="x")(lambda x: 1 / x)
+
+
+@lowers(aten.sqrt.default, promote="x")
+def sqrt(x: Tensor) -> Tensor:
+    if x.dtype not in dtypes.COMPLEX:
+        return b.sqrt(x)
+    # The larger part first, and the smaller from it, so that nothing cancels.
+    real, imag = b.real(x), b.imag(x)
+    large = b.sqrt((absolute(x) + abs(real)) / 2)
+    small = b.where(large == 0, 0, abs(imag) / (2 * large))
+    return b.make_complex(
+        b.where(real < 0, small, large), copysign(b.where(real < 0, large, small), imag)
+    )
+
+
+@lowers(aten.rsqrt.default, promote="x")
+def rsqrt(x: Tensor) -> Tensor:
+    return 1 / sqrt(x) if x.dtype in dtypes.COMPLEX else b.rsqrt(x)
+
+
+@lowers(aten.tanh.default, promote="x")
+def tanh(x: Tensor) -> Tensor:
+    return b.tan(x * 1j) * -1j if x.dtype in dtypes.COMPLEX else b.tanh(x)
 
 
 def _rounding(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:

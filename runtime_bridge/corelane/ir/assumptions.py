@@ -36,7 +36,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Or: lambda *values: any(values),
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    function.__name__: function  # type: ignore[attr-defined, misc]
+    function.__name__: function
     for function in (abs, min, max, round, float, math.floor, math.ceil, math.trunc, math.sqrt)
 }
 

@@ -101,6 +101,9 @@ def emit(
         spec = Spec(spec.shape if shape is None else unify(spec.shape, shape), dtype or spec.dtype)
     except IRError as error:
         raise IRError(f"{kind.name}: {error}") from None
+    if spec.size == 0 and None not in spec.shape:
+        # Nothing to compute, and Apple's verifier refuses many ops on empty tensors.
+        return constant(np.empty([n or 0 for n in spec.shape], spec.dtype))
     if narrowed is None:
         stands_for_wide = builder.narrowed is not None and spec.dtype == builder.narrowed
         narrowed = stands_for_wide and _may_overflow(kind, mode, values, spec)
@@ -214,7 +217,8 @@ def _remainder(x: Tensor, y: Tensor) -> Tensor:
     if x.dtype in dtypes.UNSIGNED:
         return truncated
     wrong_sign = (truncated != 0) & ((truncated < 0) ^ (y < 0))
-    return emit(ops.Where, wrong_sign, truncated + y, truncated)
+    # Adding -0.0 changes no float, not even a zero's sign.
+    return truncated + emit(ops.Where, wrong_sign, y, constant(-0.0, x.dtype))
 
 
 def _at_least(x: Tensor, y: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Protocol, TypeAlias
 
 from corelane.ir import dtypes, ops
 from corelane.ir.builder.core import Tensor, emit, signed
+from corelane.ir.builder.elementwise import imag, make_complex, real
 from corelane.ir.builder.shapes import flip, size, squeeze
 from corelane.ir.types import normalize_axes, normalize_axis
 
@@ -21,6 +22,10 @@ def _reduction(kind: type[ops.Reduction], on_bools: type[ops.Reduction] | None =
         chosen = sorted(normalize_axes(given, x.ndim))
         if not chosen:
             return x
+        if x.dtype in dtypes.COMPLEX and kind in (ops.ReduceSum, ops.ReduceMean):
+            return make_complex(
+                *(reduce(part(x), chosen, keepdims=keepdims) for part in (real, imag))
+            )
         reduced = emit(on_bools if on_bools and x.dtype == dtypes.bool_ else kind, x, chosen)
         return reduced if keepdims else squeeze(reduced, chosen)
 

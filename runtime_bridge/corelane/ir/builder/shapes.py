@@ -62,7 +62,7 @@ def smaller(m: Size, n: Size) -> Size:
 def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
     if None not in x.shape and static_shape(shape) == x.shape:
         return x
-    return emit(ops.Reshape, x, shape)
+    return full(shape, 0, x.dtype) if 0 in static_shape(shape) else emit(ops.Reshape, x, shape)
 
 
 def flatten(x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
@@ -116,7 +116,8 @@ def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
 def broadcast_sizes(*shapes: Sequence[Size]) -> list[Size]:
     rank = max(map(len, shapes))
     result: list[Size] = []
-    for column in zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True):
+    for axis in range(-rank, 0):
+        column = (shape[axis] for shape in shapes if len(shape) >= -axis)
         candidates = [n for n in column if not is_static(n, 1)] or [1]
         chosen = next((n for n in candidates if not isinstance(n, Tensor)), candidates[0])
         if isinstance(chosen, Tensor):

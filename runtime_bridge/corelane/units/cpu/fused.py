@@ -127,5 +127,5 @@ def attention(
         # It broadcasts a mask over batch and heads, but not over tokens.
         tokens = [g("Shape", x, start=2, end=3, result=dtypes.int64) for x in (query, key)]
         attn_mask = g("Expand", attn_mask, g("Concat", [1, 1], *tokens, axis=0))
-    options = {"is_causal": int(attrs["is_causal"]), "scale": attrs.get("scale")}
+    options: dict[str, Any] = {"is_causal": int(attrs["is_causal"]), "scale": attrs.get("scale")}
     return g("Attention", query, key, value, attn_mask, **options)

@@ -57,6 +57,12 @@ class Segment(OnnxGraph):
         is_constant = isinstance(value.owner.operands[0].owner, ops.Constant)
         return value.owner if is_constant or value in self.computed else None
 
+    def origin_of(self, value: onnx.Value) -> type[ops.Op] | None:
+        """The kind of op that computed `value` in this segment."""
+        node = value.producer()
+        source = node and self.origins[str(node.name)][0]
+        return type(source) if source else None
+
     def step(self, needed: Collection[SSAValue], threads: int | None) -> Step | None:
         """Compile what later steps need, if anything."""
         results = [value for value in self.computed if value in needed]

@@ -20,6 +20,8 @@ _DISABLED_OPTIMIZERS = [
     "Pad_Fusion",
     # Drops `x + 0`, which makes a -0.0 positive.
     "NoopElimination",
+    # Swaps the choices of Where, whose order the rule for it relies on.
+    "NotWhereFusion",
 ]
 
 

@@ -100,10 +100,12 @@ def _narrow(g: Segment, wide: Value, dtype: DType) -> Any:
     if dtype in dtypes.FLOAT:
         wrong = g("And", g.test("IsInf", narrow), g("Not", g.test("IsInf", wide)))
     else:
-        # Doubles hold the bounds exactly, and NaN fails both comparisons.
+        # Doubles hold the bounds exactly. NaN and inf are no integer in 64 bits either.
         exact = g.cast(wide, dtypes.float64)
         above = g.test("Greater", exact, dtypes.lowest(dtype) - 1)
-        wrong = g("Not", g("And", above, g.test("Less", exact, dtypes.highest(dtype) + 1)))
+        fits = g("And", above, g.test("Less", exact, dtypes.highest(dtype) + 1))
+        wrong = g("And", g("Not", fits), g.test("Less", g("Abs", exact), np.inf))
+        narrow = g("Where", fits, narrow, dtypes.lowest(dtype)) if dtype == dtypes.int32 else narrow
     advice = dtypes.KEEP_64_BIT_ADVICE
     g.fail_if(wrong, f"a value does not fit in {dtype}; unless it is an index, {advice}")
     return narrow

@@ -30,7 +30,7 @@ def _nd_key(indices: Array) -> Any:
 def _axis_key(x: Array, indices: Array, axis: int) -> Any:
     if np.delete(x.shape, axis).tolist() != np.delete(indices.shape, axis).tolist():
         raise ValueError(f"indices of shape {indices.shape} do not fit a shape of {x.shape}")
-    key = list(np.indices(indices.shape, sparse=True))
+    key: list[Array] = list(np.indices(indices.shape, sparse=True))
     key[axis] = indices
     return tuple(key)
 

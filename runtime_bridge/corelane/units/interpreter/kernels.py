@@ -25,7 +25,7 @@ KERNELS: dict[type[ops.Op], Kernel] = {
     ops.Rsqrt: lambda x: 1 / np.sqrt(x),
     ops.Exp: np.exp,
     ops.Log: np.log,
-    ops.Erf: lambda x: scipy.special.erf(x),  # noqa: PLW0108 (SciPy loads it on first use)
+    ops.Erf: lambda x: scipy.special.erf(x),  # SciPy loads `special` on first use.
     ops.Sin: np.sin,
     ops.Cos: np.cos,
     ops.Tan: np.tan,
@@ -112,7 +112,7 @@ def gelu(x: Array, *, mode: str) -> Any:
 
 
 def _check_division(x: Array, y: Array) -> None:
-    if not y.all():
+    if x.size and not y.all():
         raise ZeroDivisionError("integer division by zero")
     if x.dtype in dtypes.SIGNED and ((x == dtypes.lowest(x.dtype)) & (y == -1)).any():
         raise OverflowError("integer division overflows")
@@ -137,7 +137,7 @@ def floor_divide(x: Array, y: Array) -> Any:
 @kernel(ops.Modulo)
 def modulo(x: Array, y: Array) -> Any:
     if x.dtype in dtypes.INTEGER:
-        _check_division(np.zeros_like(y), y)
+        _check_division(np.zeros_like(x), y)
     return np.fmod(x, y)
 
 
@@ -201,7 +201,7 @@ def bind(op: ops.Op, function: Kernel | None = None) -> Callable[..., Array]:
     if op.modes:
         function = partial(function, mode=op.mode)
     elif isinstance(op, ops.Cast):
-        function = np.asarray if op.narrowed else partial(function, dtype=dtype)
+        function = partial(_before_narrowing if op.narrowed else function, dtype=dtype)
     readers = [_reader(op, index) for index in range(len(op.operands))]
     narrowed = op.narrowed
 
@@ -222,6 +222,14 @@ def _reader(op: ops.Op, index: int) -> Callable[[Array], Any]:
     if op.narrowed:
         wide = dtypes.WIDENED.get(wide, wide)
     return np.asarray if wide == dtype else lambda x: x.astype(wide)
+
+
+def _before_narrowing(x: Array, *, dtype: DType) -> Array:
+    """NaN and inf are no integer in 64 bits either, so they are not an overflow. Models cast them
+    and then mask them, as T5 does with `log(0)`.
+    """
+    is_undefined = x.dtype in dtypes.FLOAT and dtype in dtypes.INTEGER
+    return np.where(np.isfinite(x), x, dtypes.lowest(dtype)) if is_undefined else x
 
 
 def _narrow(values: Array, dtype: DType) -> Array:

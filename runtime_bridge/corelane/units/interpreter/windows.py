@@ -1,13 +1,18 @@
 """Convolutions and pools, over any number of axes of space."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from corelane.ir.dtypes import Array
+
+
+def _crop(x: Array, space: Iterable[slice]) -> Array:
+    key: Any = (..., *space)
+    return np.asarray(x[key])
 
 
 def _taps(
@@ -19,7 +24,7 @@ def _taps(
         raise ValueError(f"the window {tuple(window)} is larger than the input {x.shape[2:]}")
     for tap in np.ndindex(*window):
         parts = zip(tap, geometry, strict=True)
-        yield x[(..., *(slice(i * d, n - d * (k - 1 - i), s) for i, (n, k, s, d) in parts))]
+        yield _crop(x, (slice(i * d, n - d * (k - 1 - i), s) for i, (n, k, s, d) in parts))
 
 
 def conv(
@@ -54,9 +59,9 @@ def conv_transpose(
     geometry = zip(space, window, stride, dilation, strict=True)
     reach = [(n - 1) * s + d * (k - 1) + 1 for n, k, s, d in geometry]
     result = np.zeros((batch, groups * filters, *np.add(reach, output_padding)), x.dtype)
-    for index, tap in enumerate(_taps(result[(..., *map(slice, reach))], window, stride, dilation)):
+    for index, tap in enumerate(_taps(_crop(result, map(slice, reach)), window, stride, dilation)):
         tap += spread[:, :, index]  # noqa: PLW2901 (a view: this adds into the result)
-    return result[(..., *(slice(p, n - p) for p, n in zip(padding, result.shape[2:], strict=True)))]
+    return _crop(result, (slice(p, n - p) for p, n in zip(padding, result.shape[2:], strict=True)))
 
 
 def sum_pool(x: Array, *geometry: Sequence[int]) -> Array:

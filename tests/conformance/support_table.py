@@ -1,0 +1,99 @@
+"""`--support-table FILE`: what a conformance run found, as a page of op by dtype by unit."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+MARKS = {
+    "passed": "✓",
+    "fell back": "f",
+    "partly": "p",
+    "refused": "✗",
+    "not exported": "e",
+    "wrong": "!",
+}
+
+INTRODUCTION = """# Op support
+
+`make conformance` writes this page from PyTorch {torch}'s OpInfo samples; see
+[Testing corelane](contributing.md#conformance) for the method. Each cell has one mark a unit, in
+the order {units}.
+
+| Mark | Meaning |
+|---|---|
+| ✓ | Every sample that exports gives PyTorch's answer. |
+| f | The same, but for some samples the unit hands an op to the interpreter. |
+| p | Some samples give PyTorch's answer, and the others are refused by op and line. |
+| ✗ | Every sample is refused by op and line. |
+| e | `torch.export` takes no sample. |
+| ! | A wrong answer. |
+
+An empty cell is a dtype that PyTorch lacks for the op. 64-bit dtypes use `keep_64_bit=True`.
+"""
+
+
+def row(*cells):
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+class SupportTable:
+    def __init__(self, path):
+        self.path = Path(path)
+        self.statuses = defaultdict(dict)
+        self.samples = defaultdict(int)
+
+    def pytest_runtest_logreport(self, report):
+        found = dict(report.user_properties).get("conformance")
+        if found and report.when == "call":
+            name, dtype, unit, status, passed = found
+            self.statuses[name, dtype][unit] = status
+            self.samples[dtype, unit] += passed
+
+    def pytest_sessionfinish(self, session):
+        import torch
+
+        from corelane.units import KINDS
+        from tests.conformance.exceptions import RANDOM
+        from tests.conformance.samples import DTYPES
+
+        units = [unit for unit in KINDS if any(unit == u for _, u in self.samples)]
+        lines = [INTRODUCTION.format(torch=torch.__version__.split("+")[0], units=", ".join(units))]
+        lines += ["## Summary", "", "Of the ops that export and are not random:", ""]
+        lines += [
+            row("dtype", "unit", "ops", "pass every sample", "refused", "wrong", "samples passed"),
+            row(*["---"] * 7),
+        ]
+        for dtype in DTYPES:
+            for unit in units:
+                cells = [
+                    by_unit
+                    for (n, d), by_unit in self.statuses.items()
+                    if d == dtype and n not in RANDOM
+                ]
+                count = Counter(cell.get(unit, "not exported") for cell in cells)
+                total, good = (
+                    count.total() - count["not exported"],
+                    count["passed"] + count["fell back"],
+                )
+                share = f"{good} ({good / max(total, 1):.1%})"
+                refused = count["partly"] + count["refused"]
+                lines.append(
+                    row(
+                        dtype,
+                        unit,
+                        total,
+                        share,
+                        refused,
+                        count["wrong"],
+                        self.samples[dtype, unit],
+                    )
+                )
+        lines += ["", "## By op", "", row("op", *DTYPES), row(*["---"] * (len(DTYPES) + 1))]
+        for name in sorted({name for name, _ in self.statuses}, key=str.lower):
+            cells = (self.statuses.get((name, dtype), {}) for dtype in DTYPES)
+            lines.append(
+                row(
+                    f"`{name}`",
+                    *("".join(MARKS[cell[u]] for u in units if u in cell) for cell in cells),
+                )
+            )
+        self.path.write_text("\n".join(lines) + "\n", encoding="utf-8")
