@@ -2,5 +2,6 @@
 
 from corelane_torch.converter import TorchConverter
 from corelane_torch.decompose import get_decomp_table
+from corelane_torch.metal_kernel import MetalParameter, TorchMetalKernel
 
-__all__ = ["TorchConverter", "get_decomp_table"]
+__all__ = ["MetalParameter", "TorchConverter", "TorchMetalKernel", "get_decomp_table"]

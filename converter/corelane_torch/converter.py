@@ -17,6 +17,8 @@ from corelane_torch.entry_graph import build_graph
 from corelane_torch.entry_point import EntryPoint
 from corelane_torch.graph_lowering import GraphLowering
 from corelane_torch.lowerings import LOWERINGS
+from corelane_torch.metal_kernel import TorchMetalKernel
+from corelane_torch.metal_lowering import metal_lowering
 from corelane_torch.registry import Lowering
 from corelane_torch.shared_state import resolve_state
 
@@ -32,6 +34,7 @@ class TorchConverter:
     def __init__(self, *, keep_64_bit: bool = False) -> None:
         self._precision = Precision(keep_64_bit)
         self._lowerings = dict(LOWERINGS)
+        self._kernels: list[TorchMetalKernel] = []
         self._entry_points: dict[str, EntryPoint] = {}
 
     def add_exported_program(
@@ -103,6 +106,13 @@ class TorchConverter:
 
         return register
 
+    def register_custom_kernels(self, kernels: Sequence[TorchMetalKernel]) -> Self:
+        """Let the programs call these Metal kernels."""
+        if not all(isinstance(kernel, TorchMetalKernel) for kernel in kernels):
+            raise ConversionError(f"expected a list of TorchMetalKernel, got {kernels!r}")
+        self._kernels += kernels
+        return self
+
     def clear(self, *, entrypoints: Sequence[str] | None = None) -> None:
         """Forget these entry points, or all of them. Registered lowerings stay."""
         for entry in self._select(entrypoints):
@@ -117,7 +127,8 @@ class TorchConverter:
         if not entries:
             raise ConversionError("there is nothing to convert: call add_exported_program first")
         module, state = Module(), resolve_state(entries)
-        lowering = GraphLowering(self._lowerings, self._precision)
+        lowering = GraphLowering(dict(self._lowerings), self._precision)
+        lowering.lowerings |= {k._op: metal_lowering(k, lowering) for k in self._kernels}
         for entry in entries:
             module.add(build_graph(module, entry, state, lowering))
         lowering.raise_refusals()
@@ -134,7 +145,7 @@ class TorchConverter:
         """A converter with these settings and lowerings, and no entry points."""
         copy = TorchConverter(keep_64_bit=self._precision.keep_64_bit)
         copy._lowerings = dict(self._lowerings)
-        return copy
+        return copy.register_custom_kernels(self._kernels)
 
     def _select(self, names: Sequence[str] | None) -> list[EntryPoint]:
         names = list(self._entry_points if names is None else dict.fromkeys(names))

@@ -92,14 +92,19 @@ def _table(lowered: frozenset[Any]) -> dict[Any, Callable[..., Any]]:
 
 def decompose(node: Node, lowered: Collection[Any]) -> GraphModule | None:
     """A graph from the node's input nodes to its result in simpler ops, if torch has one."""
-    op, table = node.target, _table(frozenset(lowered))
-    if not isinstance(op, OpOverload) or not (op in table or op._can_decompose()):
-        return None
+    op = node.target
+    if isinstance(op, OpOverload) and (op in _table(frozenset(lowered)) or op._can_decompose()):
+        return trace(node, op, lowered)
+    return None
+
+
+def trace(node: Node, function: Callable[..., Any], lowered: Collection[Any]) -> GraphModule:
+    """The graph of `function` on the node's arguments, from the node's input nodes."""
 
     def call(*values: Any) -> Any:
         by_node = dict(zip(node.all_input_nodes, values, strict=True))
         args, kwargs = map_arg((node.args, node.kwargs), by_node.__getitem__)
-        return op(*args, **kwargs)
+        return function(*args, **kwargs)
 
     examples = [example_of(source) for source in node.all_input_nodes]
     fake_mode = detect_fake_mode([examples, example_of(node)]) or torch._subclasses.FakeTensorMode()
@@ -107,7 +112,8 @@ def decompose(node: Node, lowered: Collection[Any]) -> GraphModule | None:
         with _portable_tracing(), fake_mode:
             # One example may stand for several nodes, and the tracer tells them apart by identity.
             distinct = [x.detach() if isinstance(x, torch.Tensor) else x for x in examples]
-            graph: GraphModule = make_fx(dispatch_functionalize(call), table)(*distinct)
+            tracer = make_fx(dispatch_functionalize(call), _table(frozenset(lowered)))
+            graph: GraphModule = tracer(*distinct)
     except Exception as error:
         raise ConversionError(f"torch could not decompose it ({first_line(error)})") from error
     return graph

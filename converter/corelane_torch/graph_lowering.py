@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,7 @@ from corelane.ir import dtypes, location
 from corelane.ir.builder.core import current, refine, resource
 from corelane.ir.location import Location
 from corelane.ir.types import compatible, tensor_type
-from corelane_torch import source
+from corelane_torch import metal_kernel, source
 from corelane_torch.decompose import decompose
 from corelane_torch.dtypes import SYMBOLIC, Precision, static_value
 from corelane_torch.registry import Lowering, example_of
@@ -38,7 +38,7 @@ class Refusal:
 
 @dataclass
 class GraphLowering:
-    lowerings: Mapping[Any, Lowering]
+    lowerings: dict[Any, Lowering]
     precision: Precision
     refusals: list[Refusal] = field(default_factory=list)
 
@@ -109,6 +109,8 @@ class GraphLowering:
         if graph is None or any(inner.target is node.target for inner in graph.graph.nodes):
             if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
                 raise ConversionError(_RANDOM)
+            if getattr(node.target, "namespace", None) == metal_kernel.NAMESPACE:
+                raise ConversionError("pass its kernel to TorchConverter.register_custom_kernels()")
             raise ConversionError(_NO_LOWERING)
         arguments = [value_of(source) for source in node.all_input_nodes]
         return self._conform(self.lower(graph, arguments, here, depth + 1), example)

@@ -64,9 +64,7 @@ class _Converted:
                     [Call({"tensors": tensors}, dynamic_shapes=shapes and {"tensors": shapes})],
                     tolerance,
                     converter=TorchConverter(keep_64_bit=keep_64_bit),
-                    remove_decomps=None,
                     prepare=note_export,
-                    names={},
                 )
         except ConversionError as error:
             self.refusal = str(error)
@@ -79,7 +77,7 @@ class _Converted:
 
     @property
     def parts(self):
-        size = 1 if len(self.samples) <= 6 else 6
+        size = 1 if len(self.samples) <= 6 or self.refusal else 6
         self._parts = self._parts or [
             _Converted(self.samples[start : start + size], *self.settings)
             for start in range(0, len(self.samples), size)
@@ -131,7 +129,7 @@ def _every_axis_dynamic(tensor):
 
 
 async def _falls_back(asset, unit):
-    if unit == "interpreter":
+    if unit in ("interpreter", "neural_engine"):  # Nothing, and every integer op.
         return False
     options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
     async with asset.executable(options) as model:

@@ -49,11 +49,16 @@ class Batch(torch.nn.Module):
         return [call(own) for call, own in zip(self.calls, tensors, strict=True)]
 
 
+def _rounded_to_fp16(x):
+    is_wide = isinstance(x, torch.Tensor) and x.dtype in (torch.float32, torch.bfloat16)
+    return x.half().to(x.dtype) if is_wide and x.layout == torch.strided else x
+
+
 def supports(name, dtype):
     return dtype in OPS[name].supported_dtypes("cpu")
 
 
-def samples_of(name, dtype, wrap=None):
+def samples_of(name, dtype, wrap=None, *, exact_in_fp16=False):
     """The samples on dense tensors that eager PyTorch has an answer for."""
     op = OPS[name]
     function = wrap(op.op) if wrap else op.op
@@ -65,6 +70,8 @@ def samples_of(name, dtype, wrap=None):
             leaves, structure = tree_flatten(
                 ((given.input, *given.args), given.kwargs), lambda x: isinstance(x, torch.Size)
             )
+            if exact_in_fp16:
+                leaves = [_rounded_to_fp16(x) for x in leaves]
             sample = Sample(function, leaves, structure)
             try:
                 results = tree_leaves(sample(sample.tensors))

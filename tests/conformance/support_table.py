@@ -51,11 +51,11 @@ class SupportTable:
     def pytest_sessionfinish(self, session):
         import torch
 
-        from corelane.units import KINDS
+        from corelane.units import all_kinds
         from tests.conformance.exceptions import RANDOM
         from tests.conformance.samples import DTYPES
 
-        units = [unit for unit in KINDS if any(unit == u for _, u in self.samples)]
+        units = [unit for unit in all_kinds() if any(unit == u for _, u in self.samples)]
         lines = [INTRODUCTION.format(torch=torch.__version__.split("+")[0], units=", ".join(units))]
         lines += ["## Summary", "", "Of the ops that export and are not random:", ""]
         lines += [

@@ -12,6 +12,7 @@ from corelane_testing.compare import Tolerance
 from corelane_testing.exporting import convert_and_record
 from corelane_testing.recording import replay_on, require_match
 from corelane_testing.selection import selected_units
+from corelane_torch import TorchConverter
 from tests.support import module
 
 WIDTH = 4
@@ -94,9 +95,8 @@ def test_random_graph(pytestconfig, steps):
         Call({"x": torch.randn(rows, WIDTH), "at": torch.tensor([at])}, dynamic_shapes=shapes)
         for rows, at in ((5, 1), (3, 3), (9, 0))
     ]
-    defaults = {"converter": None, "remove_decomps": None, "prepare": lambda p: p, "names": {}}
     program, recording = convert_and_record(
-        module(forward, **buffers), calls, Tolerance(), **defaults
+        module(forward, **buffers), calls, Tolerance(), converter=TorchConverter()
     )
 
     for passes in ([], None):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from corelane.errors import InputError
-from corelane.units.plan import PlannedExecutable
+from corelane.runtime import InferenceFunction
 from tests.support import convert, module
 
 BACKENDS = pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -30,14 +30,14 @@ class Gate:
 
     def __init__(self, monkeypatch):
         self.arrivals, self.opened = [], threading.Event()
-        run = PlannedExecutable.run
+        run = InferenceFunction._run
 
-        def held(executable, *arguments):
+        def held(function, *arguments):
             self.arrivals.append(threading.current_thread())
             assert self.opened.wait(30)
-            return run(executable, *arguments)
+            return run(function, *arguments)
 
-        monkeypatch.setattr(PlannedExecutable, "run", held)
+        monkeypatch.setattr(InferenceFunction, "_run", held)
 
     async def until(self, count):
         with anyio.fail_after(30):

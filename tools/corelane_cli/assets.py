@@ -2,24 +2,23 @@
 
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
 import typer
 
-from corelane import AIModelAsset
+from corelane import AIModelAsset, AIProgram
 from corelane.assets.npz import read_npz, write_npz
 from corelane.errors import AssetError, InputError
 from corelane.ir import dtypes
 from corelane.ir.dtypes import Array
 from corelane.passes import PASSES
-from corelane.runtime import AIModel, NDArrayDescriptor, SpecializationOptions
 from corelane.summary import summarize
-from corelane.units import KINDS, available_kinds, load_unit
+from corelane.units import all_kinds, describe_unit
 from corelane_cli import options
 from corelane_cli.display import format_size, print_table, progress
+from corelane_testing.context import Strictness
 from corelane_testing.run_lines import optimize_text
 
 
@@ -49,40 +48,36 @@ def convert(
 def run(
     asset: options.Asset,
     unit: Annotated[str, typer.Option("--unit", "-u", help="The compute unit.")] = "interpreter",
-    inputs: Annotated[Path | None, typer.Option(help="An npz file of the inputs, by name.")] = None,
+    inputs: options.Inputs = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="An npz file for the outputs.")
     ] = None,
-    function: Annotated[
-        str | None, typer.Option(help="The entry point, if there are several.")
-    ] = None,
-    state: Annotated[Path | None, typer.Option(help="An npz file of states to start from.")] = None,
+    function: options.Function = None,
+    state: options.State = None,
     save_state: Annotated[
         Path | None, typer.Option(help="An npz file for the final state.")
     ] = None,
+    no_fallback: options.NoFallback = False,
+    require_hardware: options.RequireHardware = False,
 ) -> None:
     """Call a function of an asset once."""
-    given, initial = (read_npz(path) if path else {} for path in (inputs, state))
 
     async def call() -> None:
         with progress(2) as begin:
             begin("Loading")
-            model = await AIModel.load(
-                asset, SpecializationOptions.from_preferred_compute_unit_kind(unit)
-            )
-            only = model.function_names[0] if len(model.function_names) == 1 else "main"
-            f = model.load_function(function or only)
-            begin("Running")
-            states = model.make_state(
-                _as_declared(initial, f.desc.state_names, f.desc.state_descriptor)
-            )
-            outputs = await f(
-                _as_declared(given, f.desc.input_names, f.desc.input_descriptor), states
-            )
+            loaded = AIModelAsset.load(asset)
+            name = choose_function(program := loaded.program, function)
+            given, initial = read_arrays(program, name, inputs, state)
+            async with loaded.executable(
+                Strictness(no_fallback, require_hardware).options(unit)
+            ) as model:
+                begin("Running")
+                f, states = model.load_function(name), model.make_state(initial)
+                outputs = await f(given, states)
         for path, arrays in ((output, outputs), (save_state, states)):
             if path:
-                write_npz({name: array.numpy() for name, array in arrays.items()}, path)
-        print(f"ran {f.desc.name} on {f.placement}")
+                write_npz({key: array.numpy() for key, array in arrays.items()}, path)
+        print(f"ran {name} on {f.placement}")
         print_table(
             ["output", "dtype", "shape"], [(k, v.dtype, list(v.shape)) for k, v in outputs.items()]
         )
@@ -90,17 +85,29 @@ def run(
     anyio.run(call)
 
 
-def _as_declared(
-    arrays: dict[str, Array], names: list[str], describe: Callable[[str], NDArrayDescriptor]
-) -> dict[str, Array]:
-    """npz has no bfloat16, so float32 stands for it."""
-    return {
-        name: array.astype(dtypes.bfloat16)
-        if name in names
-        and (array.dtype, describe(name).dtype) == (dtypes.float32, dtypes.bfloat16)
-        else array
-        for name, array in arrays.items()
-    }
+def choose_function(program: AIProgram, name: str | None) -> str:
+    names = list(program.functions)
+    chosen = name or (names[0] if len(names) == 1 else "main")
+    if chosen not in names:
+        raise InputError(f"the asset has no function {chosen!r}: give --function one of {names}")
+    return chosen
+
+
+def read_arrays(
+    program: AIProgram, function: str, inputs: Path | None, state: Path | None
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The inputs and the states. npz has no bfloat16, so float32 stands for it."""
+    desc = program.functions[function]
+    declared = {**desc._inputs, **desc._states}
+
+    def read(path: Path | None) -> dict[str, Array]:
+        arrays = read_npz(path) if path else {}
+        for name in arrays.keys() & declared.keys():
+            if (arrays[name].dtype, declared[name].dtype) == (dtypes.float32, dtypes.bfloat16):
+                arrays[name] = arrays[name].astype(dtypes.bfloat16)
+        return arrays
+
+    return read(inputs), read(state)
 
 
 def inspect(
@@ -157,8 +164,4 @@ def opt(
 
 def units() -> None:
     """List the compute units, and what runs each on this machine."""
-    absent = "not part of this release"
-    rows = [
-        (kind, load_unit(kind).device if kind in available_kinds() else absent) for kind in KINDS
-    ]
-    print_table(["unit", "runs on"], rows)
+    print_table(["unit", "runs on"], [(kind, describe_unit(kind)) for kind in all_kinds()])

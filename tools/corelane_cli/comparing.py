@@ -1,17 +1,19 @@
 """Commands that compare a unit's answers with PyTorch's, and exit with 1 if they differ."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from corelane.errors import AssetError, CorelaneError, InputError
-from corelane.units import select_kinds
+from corelane.units import describe_unit, select_kinds
 from corelane_cli import options
 from corelane_cli.display import print_table, progress, verdict
 from corelane_testing.compare import MismatchError, Tolerance
+from corelane_testing.context import RunningTest, Strictness, running
 from corelane_testing.fixture_paths import find_fixtures
 from corelane_testing.fixtures import replay_fixture
 from corelane_testing.helpers import TemporaryModelAsset
@@ -27,6 +29,8 @@ def check(
     atol: Annotated[float | None, typer.Option(help="Absolute tolerance for floats.")] = None,
     rtol: Annotated[float | None, typer.Option(help="Relative tolerance for floats.")] = None,
     keep_64_bit: options.Keep64Bit = False,
+    no_fallback: options.NoFallback = False,
+    require_hardware: options.RequireHardware = False,
 ) -> None:
     """Convert a program, run it on every unit or those given, and compare with eager PyTorch."""
     kinds = select_kinds(units or ["all"])
@@ -35,7 +39,7 @@ def check(
     except ValueError as error:
         raise InputError(str(error)) from None
     findings = {}
-    with progress(2 + len(kinds)) as begin:
+    with _comparing(2 + len(kinds), Strictness(no_fallback, require_hardware)) as (begin, notes):
         begin("Loading")
         from corelane_testing.reference import record_source
         from corelane_torch import TorchConverter
@@ -54,6 +58,7 @@ def check(
 
     headings = ["unit", "call", "tensor", "largest error", "of largest value", "result"]
     print_table(headings, [(kind, *row) for kind in kinds for row in _rows(findings[kind])])
+    _print_what_ran(kinds, notes)
     _finish([f"on {kind}, {wrong}" for kind in kinds for wrong in failures(findings[kind])])
 
 
@@ -77,6 +82,8 @@ def _rows(findings: Sequence[Finding]) -> list[tuple[object, ...]]:
 def replay(
     folders: Annotated[list[Path], typer.Argument(help="Fixtures, or folders that hold them.")],
     units: options.Units = None,
+    no_fallback: options.NoFallback = False,
+    require_hardware: options.RequireHardware = False,
 ) -> None:
     """Replay fixtures written by pytest --dump-optests. Needs no torch and no model code."""
     kinds = select_kinds(units or ["interpreter"])
@@ -86,7 +93,10 @@ def replay(
             raise AssetError(f"no fixtures in {folder}; pytest --dump-optests writes them")
         fixtures += found
     rows, problems = [], []
-    with progress(len(fixtures) * len(kinds)) as begin:
+    with _comparing(len(fixtures) * len(kinds), Strictness(no_fallback, require_hardware)) as (
+        begin,
+        notes,
+    ):
         for fixture in fixtures:
             for kind in kinds:
                 begin(fixture.name)
@@ -97,9 +107,28 @@ def replay(
                 rows.append((fixture, kind, verdict(not wrong)))
                 problems.append([f"{fixture} on {kind}, {problem}" for problem in wrong])
     print_table(["fixture", "unit", "result"], rows)
+    _print_what_ran(kinds, notes)
     failed = sum(map(bool, problems))
     print(f"{len(rows) - failed} passed, {failed} failed")
     _finish([line for lines in problems for line in lines])
+
+
+@contextmanager
+def _comparing(
+    steps: int, strictness: Strictness
+) -> Iterator[tuple[Callable[[str], None], list[str]]]:
+    """Gives the progress bar's `begin`, and the list in which caveats gather."""
+    run = RunningTest(strictness=strictness)
+    with running(run), progress(steps) as begin:
+        yield begin, run.caveats
+
+
+def _print_what_ran(kinds: Sequence[str], caveats: Sequence[str]) -> None:
+    print(
+        "\n".join(
+            ["", *(f"{kind}: {describe_unit(kind)}" for kind in kinds), *dict.fromkeys(caveats)]
+        )
+    )
 
 
 def _finish(problems: list[str]) -> None:

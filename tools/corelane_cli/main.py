@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from corelane.errors import CorelaneError
-from corelane_cli import assets, comparing
+from corelane_cli import assets, comparing, linting
 from corelane_testing.compare import MismatchError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for command in (
     assets.inspect,
     comparing.check,
     comparing.replay,
+    linting.lint,
     assets.opt,
     assets.units,
 ):

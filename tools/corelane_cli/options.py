@@ -20,3 +20,12 @@ Units = Annotated[
 Keep64Bit = Annotated[
     bool, typer.Option("--keep-64-bit", help="Do not narrow 64-bit types to 32 bits.")
 ]
+Inputs = Annotated[Path | None, typer.Option(help="An npz file of the inputs, by name.")]
+State = Annotated[Path | None, typer.Option(help="An npz file of states to start from.")]
+Function = Annotated[str | None, typer.Option(help="The entry point, if there are several.")]
+NoFallback = Annotated[
+    bool, typer.Option("--no-fallback", help="Fail if a unit does not run every op itself.")
+]
+RequireHardware = Annotated[
+    bool, typer.Option("--require-hardware", help="Fail if a unit is a stand-in or an emulation.")
+]

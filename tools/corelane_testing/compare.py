@@ -20,7 +20,8 @@ _RELATIVE = {
     dtypes.float16: 4e-3,
     dtypes.bfloat16: 3e-2,
 }
-_COMPUTES_IN = {"neural_engine": dtypes.float16}
+_AT_LEAST = {"neural_engine": 1e-2}
+"""It rounds to fp16 after every op. 1% is the 40 dB at which Apple accepts a model on it."""
 
 
 class MismatchError(AssertionError):
@@ -44,11 +45,12 @@ class Tolerance:
                 raise ValueError(f"{name} must be a finite number, at least 0; got {value!r}")
 
     def resolve(self, expected: Array, dtype: DType, unit: str) -> tuple[float, float]:
-        default = max(_RELATIVE[dtype], _RELATIVE[_COMPUTES_IN.get(unit, dtype)])
+        default = max(_RELATIVE[dtype], _AT_LEAST.get(unit, 0))
         rtol = default if self.rtol is None else self.rtol
         if self.atol is not None:
             return self.atol, rtol
-        smallest = float(ml_dtypes.finfo(dtype).smallest_subnormal)
+        coarsest = dtypes.float16 if unit in _AT_LEAST else dtype
+        smallest = float(ml_dtypes.finfo(coarsest).smallest_subnormal)
         return max(default * _typical_magnitude(expected), smallest), rtol
 
 

@@ -9,15 +9,36 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from corelane import AIProgram
+    from corelane.runtime import SpecializationOptions
     from corelane_testing.recording import Recording
 
 DEFAULT_UNIT = "interpreter"
+
+
+@dataclass(frozen=True)
+class Strictness:
+    """`--no-fallback` and `--require-hardware`."""
+
+    no_fallback: bool = False
+    require_hardware: bool = False
+
+    def options(self, unit: str) -> SpecializationOptions:
+        from corelane.runtime import SpecializationOptions
+
+        options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
+        return options.with_fallback(allowed=not self.no_fallback).with_hardware(
+            required=self.require_hardware
+        )
 
 
 @dataclass
 class RunningTest:
     units: Sequence[str] = (DEFAULT_UNIT,)
     keeps_recordings: bool = False
+    strictness: Strictness = field(default_factory=Strictness)
+    caveats: list[str] = field(default_factory=list)
+    """What a pass of this test does not show, for the run's summary."""
+
     recordings: list[tuple[AIProgram, Recording]] = field(default_factory=list)
     validations: list[Coroutine[Any, Any, None]] = field(default_factory=list)
 

@@ -49,23 +49,24 @@ def convert_and_record(
     calls: Sequence[Call],
     tolerance: Tolerance,
     *,
-    converter: TorchConverter | None,
-    remove_decomps: Collection[Any] | None,
-    prepare: Callable[[ExportedProgram], ExportedProgram],
-    names: Mapping[str, Any],
+    converter: TorchConverter,
+    remove_decomps: Collection[Any] | None = None,
+    prepare: Callable[[ExportedProgram], ExportedProgram] = lambda exported: exported,
+    names: Mapping[str, Any] | None = None,
 ) -> tuple[AIProgram, Recording]:
     model, clones = copy.deepcopy(model), dict[int, torch.Tensor]()
 
     def clone_once(x: torch.Tensor) -> torch.Tensor:
         return clones.setdefault(id(x), _clone(x))
 
-    converter = converter._empty_copy() if converter else TorchConverter()
     models: dict[str, torch.nn.Module] = {}
     for call in calls:
         if (entry := call.entry_point) not in models:
             models[entry] = module = entry_module(model, entry)
             exported = prepare(export(module, call.inputs, call.dynamic_shapes, remove_decomps))
-            chosen = {k: v.get(entry) if isinstance(v, Mapping) else v for k, v in names.items()}
+            chosen = {
+                k: v.get(entry) if isinstance(v, Mapping) else v for k, v in (names or {}).items()
+            }
             converter.add_exported_program(exported, entrypoint_name=entry, **chosen)
     program = converter.to_coreai()
     eager = [

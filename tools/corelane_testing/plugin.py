@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from corelane_testing.selection import PARAMETER, apply_unit_markers, selected_u
 if TYPE_CHECKING:
     from corelane.runtime import SpecializationOptions
 
+_CAVEAT = "corelane_caveat"
 _MARKERS = (
     "skip_on_unit(*units, reason): skip the test on these compute units",
     "xfail_on_unit(*units, reason, raises=None): the test must fail on these compute units",
@@ -30,6 +32,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--compute-unit-kind",
         metavar="UNITS",
         help="interpreter (the default), cpu, gpu, neural_engine, a comma list of them, or all",
+    )
+    group.addoption(
+        "--no-fallback", action="store_true", help="fail if a unit does not run every op itself"
+    )
+    group.addoption(
+        "--require-hardware",
+        action="store_true",
+        help="fail if a unit is a stand-in or an emulation",
     )
     group.addoption(
         "--dump-optests",
@@ -59,12 +69,23 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
     option = config.getoption("compute_unit_kind")
     if option is None:
         return ["corelane: interpreter (NumPy)"]
-    from corelane.units import KINDS, available_kinds, load_unit
+    from corelane.units import describe_unit
 
-    lines = [f"corelane: {unit} ({load_unit(unit).device})" for unit in selected_units(config)]
-    if "all" in option and (absent := [k for k in KINDS if k not in available_kinds()]):
-        lines.append(f"corelane: not run, as this release lacks them: {', '.join(absent)}")
-    return lines
+    return [f"corelane: {unit} ({describe_unit(unit)})" for unit in selected_units(config)]
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    reports = (
+        r
+        for group in terminalreporter.stats.values()
+        for r in group
+        if getattr(r, "when", "") == "call"
+    )
+    caveats = Counter(text for r in reports for key, text in r.user_properties if key == _CAVEAT)
+    if caveats:
+        terminalreporter.section("corelane")
+    for text, count in caveats.items():
+        terminalreporter.line(f"{text} ({count} {'test' if count == 1 else 'tests'})")
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -95,15 +116,17 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
-    with context.running(
-        context.RunningTest(units_of(item), item.config.getoption("dump_optests"))
-    ):
+    option = item.config.getoption
+    strictness = context.Strictness(option("no_fallback"), option("require_hardware"))
+    with context.running(context.RunningTest(units_of(item), option("dump_optests"), strictness)):
         return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call() -> Generator[None]:
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     yield
+    # As properties, since those reach the summary from xdist's workers too.
+    item.user_properties += [(_CAVEAT, text) for text in dict.fromkeys(context.current().caveats)]
     validations = context.current().validations
     forgotten = [v for v in validations if inspect.getcoroutinestate(v) == inspect.CORO_CREATED]
     for validation in forgotten:
@@ -125,6 +148,4 @@ def compute_unit_kind(request: pytest.FixtureRequest) -> str:
 @pytest.fixture
 def specialization_options(compute_unit_kind: str) -> SpecializationOptions:
     """The options that load a model on this test's unit."""
-    from corelane.runtime import SpecializationOptions
-
-    return SpecializationOptions.from_preferred_compute_unit_kind(compute_unit_kind)
+    return context.current().strictness.options(compute_unit_kind)

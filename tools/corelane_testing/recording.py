@@ -8,8 +8,10 @@ import anyio
 
 from corelane import AIModelAsset
 from corelane.ir.dtypes import Array
-from corelane.runtime import NDArray, SpecializationOptions, StorageKind
+from corelane.ir.ops import MetalKernel
+from corelane.runtime import NDArray, StorageKind
 from corelane.runtime.ndarray import to_numpy
+from corelane_testing import context
 from corelane_testing.compare import Comparison, MismatchError, Tolerance, compare
 
 
@@ -54,7 +56,7 @@ async def replay(
     backing: StorageKind = StorageKind.BYTES,
 ) -> list[Finding]:
     """Compare every output and state after every call, up to the first call that goes wrong."""
-    options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
+    test = context.current()
 
     def check(
         number: int, entry: str, kind: str, expected: Mapping[str, Array], actual: Mapping[str, Any]
@@ -70,7 +72,12 @@ async def replay(
                 )
             yield Finding(number, entry, kind, name, comparison)
 
-    async with asset.executable(options) as model:
+    async with asset.executable(test.strictness.options(unit)) as model:
+        for name in model.function_names:
+            fallbacks = model.load_function(name).placement.fallbacks
+            test.caveats += [
+                f"on {unit}, {f.reason}" for f in fallbacks if f.op == MetalKernel.name
+            ]
         given = {k: v for call in reversed(recording.calls) for k, v in call.given_state.items()}
         state = model.make_state(given)
         own = {name: state[name] for name in recording.initial_state if name in state}

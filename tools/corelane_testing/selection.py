@@ -35,16 +35,16 @@ def units_of(item: pytest.Item) -> list[str]:
 def apply_unit_markers(item: pytest.Item) -> None:
     for name in ("skip_on_unit", "xfail_on_unit"):
         for marker in item.iter_markers(name):
-            from corelane.units import KINDS
+            from corelane.units import all_kinds
 
             options = {"reason", "raises"} if name == "xfail_on_unit" else {"reason"}
-            units_are_valid = marker.args and all(unit in KINDS for unit in marker.args)
+            units_are_valid = marker.args and all(unit in all_kinds() for unit in marker.args)
             if not (
                 units_are_valid and marker.kwargs.get("reason") and set(marker.kwargs) <= options
             ):
                 raise pytest.UsageError(
                     f"{item.nodeid}: write {name}(*units, reason=...), with a reason and with "
-                    f"units among {', '.join(KINDS)}"
+                    f"units among {', '.join(all_kinds())}"
                 )
             if hit := [unit for unit in units_of(item) if unit in marker.args]:
                 settings = {**marker.kwargs, "reason": f"on {hit[0]}: {marker.kwargs['reason']}"}

@@ -21,7 +21,7 @@ from corelane_testing.scenario import Call
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
-    from corelane_torch import TorchConverter
+    from corelane_torch import TorchConverter, TorchMetalKernel
 
 P = ParamSpec("P")
 Validation = Coroutine[Any, Any, None]
@@ -73,7 +73,7 @@ async def validate_numerical_output(
     state_names: Names = None,
     atol: float | None = None,
     rtol: float | None = None,
-    custom_kernels: Sequence[Any] | None = None,
+    custom_kernels: Sequence[TorchMetalKernel] | None = None,
     metal_inputs: bool = False,
     **named_inputs: Any,
 ) -> None:
@@ -83,12 +83,12 @@ async def validate_numerical_output(
     docs/testing.md describes the options. The model, program and inputs are left unchanged.
     """
     __tracebackhide__ = True
-    from corelane_testing import exporting  # It imports torch.
+    # These import torch.
+    from corelane_testing import exporting
+    from corelane_torch import TorchConverter
 
     if (model is None) == (coreai_program is None):
         raise TypeError("give either model=, or coreai_program= and torch_out=")
-    if custom_kernels:
-        raise TypeError("custom_kernels needs the gpu unit, which is not part of this release")
     tolerance = Tolerance(atol, rtol)
     scenario = _scenario(inputs or {}, named_inputs, num_calls, calls, dynamic_shapes, torch_out)
     names = {"input_names": input_names, "output_names": output_names, "state_names": state_names}
@@ -102,6 +102,8 @@ async def validate_numerical_output(
     if coreai_program is None:
         if any(call.torch_out is not None for call in scenario):
             raise TypeError("torch_out goes with coreai_program; a model is its own reference")
+        converter = (converter or TorchConverter())._empty_copy()
+        converter.register_custom_kernels(custom_kernels or ())
         program, recording = exporting.convert_and_record(
             model,
             scenario,
@@ -112,7 +114,16 @@ async def validate_numerical_output(
             names=names,
         )
     else:
-        if any((converter, remove_decomps, prepare_program, dynamic_shapes, *names.values())):
+        if any(
+            (
+                converter,
+                custom_kernels,
+                remove_decomps,
+                prepare_program,
+                dynamic_shapes,
+                *names.values(),
+            )
+        ):
             raise TypeError("options of export and conversion have no effect on coreai_program")
         program = AIProgram(coreai_program._module.clone())
         recording = exporting.record_given(program, scenario, tolerance)

@@ -36,8 +36,10 @@ def hardswish(x: Tensor) -> Tensor:
 
 @lowers(aten.softplus.default, promote="x", widen=True)
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
-    scaled = x * beta
-    return b.where(scaled > threshold, x, b.log1p(b.exp(scaled)) / beta)
+    # Never `exp` of a positive number: hardware that computes in fp16 overflows from 11.1 on.
+    scaled = x if beta == 1 else x * beta
+    smooth = b.relu(scaled) + b.log1p(b.exp(-abs(scaled)))
+    return b.where(scaled > threshold, x, smooth if beta == 1 else smooth / beta)
 
 
 @lowers(aten.mish.default, promote="x", widen=True)

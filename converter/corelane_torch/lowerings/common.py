@@ -1,9 +1,9 @@
 """ATen's conventions that several families of lowerings share."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 from corelane.errors import ConversionError
 from corelane.ir import builder as b
@@ -11,6 +11,16 @@ from corelane.ir import dtypes
 from corelane.ir.builder import Size, Tensor
 
 T = TypeVar("T")
+
+_NUMBER_TYPES = {bool: dtypes.bool_, int: dtypes.int32, float: dtypes.float32}
+
+
+def as_tensors(values: Any) -> list[Tensor]:
+    """The leaves of `values`, with Python numbers as 0-d tensors."""
+    return [
+        value if isinstance(value, Tensor) else b.constant(value, _NUMBER_TYPES[type(value)])
+        for value in tree_leaves(values)
+    ]
 
 
 def axes_of(x: Tensor, dim: int | Sequence[int] | None) -> list[int]:

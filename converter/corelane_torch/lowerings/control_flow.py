@@ -7,11 +7,10 @@ import torch
 import torch._higher_order_ops.map
 import torch._higher_order_ops.scan
 import torch._higher_order_ops.wrap
-from torch.utils._pytree import tree_leaves
 
 from corelane.ir import builder as b
-from corelane.ir import dtypes
 from corelane.ir.builder import Tensor
+from corelane_torch.lowerings.common import as_tensors
 from corelane_torch.registry import lowers
 
 Subgraph: TypeAlias = Callable[..., Any]
@@ -19,22 +18,11 @@ Subgraph: TypeAlias = Callable[..., Any]
 _ops = torch.ops.higher_order
 
 
-def _tensors(values: Any) -> list[Tensor]:
-    """Numbers that a branch returns or a loop carries become 0-d tensors."""
-    return [
-        value if isinstance(value, Tensor) else b.constant(value, _NUMBER_TYPES[type(value)])
-        for value in tree_leaves(values)
-    ]
-
-
-_NUMBER_TYPES = {bool: dtypes.bool_, int: dtypes.int32, float: dtypes.float32}
-
-
 @lowers(_ops.cond)
 def cond(
     predicate: Tensor | bool, if_true: Subgraph, if_false: Subgraph, operands: Sequence[Any]
 ) -> list[Tensor]:
-    branches = (lambda: _tensors(if_true(*operands))), (lambda: _tensors(if_false(*operands)))
+    branches = (lambda: as_tensors(if_true(*operands))), (lambda: as_tensors(if_false(*operands)))
     if isinstance(predicate, Tensor):
         return b.cond(predicate, *branches)
     return branches[not predicate]()
@@ -45,9 +33,9 @@ def while_loop(
     test: Subgraph, body: Subgraph, carried: Sequence[Any], others: Sequence[Any]
 ) -> list[Tensor]:
     return b.while_loop(
-        lambda *values: _tensors(test(*values, *others))[0],
-        lambda *values: _tensors(body(*values, *others)),
-        _tensors(carried),
+        lambda *values: as_tensors(test(*values, *others))[0],
+        lambda *values: as_tensors(body(*values, *others)),
+        as_tensors(carried),
     )
 
 
@@ -59,7 +47,7 @@ def scan(
     length, carry_count = b.size(xs[0], 0), len(initial)
 
     def round_(index: Tensor, carried: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        results = _tensors(body(*carried, *(b.take(x, index, 0) for x in xs), *others))
+        results = as_tensors(body(*carried, *(b.take(x, index, 0) for x in xs), *others))
         return results[:carry_count], results[carry_count:]
 
     def step(index: Tensor, *values: Tensor) -> list[Tensor]:

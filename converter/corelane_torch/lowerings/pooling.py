@@ -51,7 +51,9 @@ def sliding_axes(
     x: Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> list[_Axis]:
     rank = x.ndim - 2
-    settings = (per_axis(n, rank) for n in (window, stride or window, padding or 0, dilation or 1))
+    settings = (
+        per_axis(n, rank) for n in (window, stride or window, padding or [0], dilation or [1])
+    )
     return [
         _Axis(length, k, s, p, d, ceil_mode)
         for length, k, s, p, d in zip(b.sizes(x)[2:], *settings, strict=True)

@@ -13,7 +13,13 @@ from corelane.ir import dtypes, location, ops
 from corelane.ir.header import Composite, DynamicDim, Header
 from corelane.ir.module import Module, ops_of
 from corelane.ir.ops.base import require
-from corelane.ir.types import TOKEN, HandleType, Spec, TensorType, tensor_type
+from corelane.ir.types import TOKEN, HandleType, MetalBufferType, Spec, TensorType
+
+_TYPES: dict[str, type[TensorType | HandleType]] = {
+    "tensor": TensorType,
+    "handle": HandleType,
+    "metal_buffer": MetalBufferType,
+}
 
 
 def encode(module: Module) -> bytes:
@@ -45,7 +51,7 @@ def decode(data: bytes) -> Module:
 def _encode_type(type_: Attribute) -> dict[str, Any]:
     if not isinstance(type_, TensorType | HandleType):
         return {"kind": "token"}
-    kind = "tensor" if isinstance(type_, TensorType) else "handle"
+    kind = next(name for name, cls in _TYPES.items() if type(type_) is cls)
     return {"kind": kind, "dtype": type_.data.dtype.name, "shape": type_.data.shape}
 
 
@@ -55,7 +61,7 @@ def _decode_type(entry: dict[str, Any]) -> Attribute:
     shape = tuple(entry["shape"])
     require(all(n is None or (type(n) is int and n >= 0) for n in shape), f"bad shape {shape}")
     spec = Spec(shape, dtypes.BY_NAME[entry["dtype"]])
-    return HandleType(spec) if entry["kind"] == "handle" else tensor_type(spec)
+    return _TYPES[entry["kind"]](spec)
 
 
 class _Encoder:
@@ -101,6 +107,8 @@ class _Encoder:
             entry["mode"] = op.mode
         if op.narrowed:
             entry["narrowed"] = True
+        if isinstance(op, ops.MetalKernel):
+            entry |= {"kernel_name": op.kernel_name, "kernel_source": op.kernel_source}
         if isinstance(op, ops.Invoke):
             entry["callee"] = op.callee
         elif (literal := op.literal) is not None:
@@ -147,6 +155,9 @@ class _Decoder:
             raise IRError(f"this release does not know the op {entry['op']}")
         operands = [self._values[index] for index in entry["operands"]]
         results: list[Any] = [self._types[index] for index in entry["results"]]
+        if kind is ops.MetalKernel:
+            launch = ops.MetalKernel.of(str(entry["callee"]), operands, results)
+            return launch.with_source(str(entry["kernel_name"]), str(entry["kernel_source"]))
         if kind is ops.Invoke:
             return ops.Invoke.of(str(entry["callee"]), operands, results)
         if kind is ops.Constant:

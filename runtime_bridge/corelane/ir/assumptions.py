@@ -12,9 +12,8 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from corelane.errors import IRError
-from corelane.ir.dtypes import Array
 
-Formula: TypeAlias = Callable[[Sequence[Array]], Any]
+Formula: TypeAlias = Callable[[Sequence[Any]], Any]
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -76,7 +75,7 @@ def _apply(function: Callable[..., Any], operands: Sequence[ast.expr]) -> Formul
     return lambda arguments: function(*(formula(arguments) for formula in formulas))
 
 
-def holds(text: str, arguments: Sequence[Array]) -> bool:
+def holds(text: str, arguments: Sequence[Any]) -> bool:
     try:
         return bool(compile_assumption(text)(arguments))
     except (ArithmeticError, LookupError, TypeError, ValueError):

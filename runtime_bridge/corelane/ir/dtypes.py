@@ -93,6 +93,11 @@ def narrow_exactly(values: Array, dtype: DType) -> Array:
     return narrow
 
 
+def overflow_message(problem: object) -> str:
+    """For a narrowed op. Indices are 32-bit in every program, so the remedy is not for them."""
+    return f"{problem}; unless it is an index, {KEEP_64_BIT_ADVICE}"
+
+
 def raw_bytes(values: Array) -> Array:
     """The elements' bytes in row-major order, without a copy where they already are."""
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8)

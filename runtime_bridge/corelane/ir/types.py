@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -100,7 +102,7 @@ def normalize_axes(axes: Iterable[int], rank: int) -> list[int]:
     return normal
 
 
-@irdl_attr_definition
+@dataclass(frozen=True)
 class TensorType(Data[Spec], BuiltinAttribute, TypeAttribute):
     """MLIR's `tensor`, held as a `Spec`: xDSL's own is slow to build, hash and read."""
 
@@ -115,6 +117,24 @@ class TensorType(Data[Spec], BuiltinAttribute, TypeAttribute):
 
     def print_parameter(self, printer: Printer) -> None:
         self.print_builtin(printer)
+
+
+class MetalBufferType(TensorType):
+    """A tensor in an unpadded Metal buffer."""
+
+    def print_builtin(self, printer: Printer) -> None:
+        printer.print_string(str(self.data).removesuffix(">") + _metal_constraints(self.data) + ">")
+
+
+def _metal_constraints(spec: Spec) -> str:
+    alignments, interleave = ("x".join("1" * (len(spec.shape) + extra)) for extra in (1, 0))
+    layout = f"alignments: [{alignments}], interleave: [{interleave}]"
+    return f", #coreaix.hw_constraints<MTLBuffer, {layout}>"
+
+
+_METAL_BUFFER = re.compile(
+    r"tensor<((?:(?:\d+|\?)x)*)(\w+), #coreaix\.hw_constraints<MTLBuffer[^>]*>>"
+)
 
 
 @irdl_attr_definition
@@ -160,6 +180,10 @@ def parse_type(parser: AttrParser) -> Attribute:
         handle = HandleType(parse_spec(parser))
         parser.parse_punctuation(">")
         return handle
+    if buffer := _METAL_BUFFER.match(parser.lexer.input.content, parser.pos):
+        parser._resume_from(buffer.end())
+        shape = tuple(None if size == "?" else int(size) for size in buffer[1].split("x")[:-1])
+        return MetalBufferType(Spec(shape, BY_MLIR_NAME[buffer[2]]))
     parsed = parser.parse_type()
     if isinstance(parsed, HandleType | TokenType):
         return parsed

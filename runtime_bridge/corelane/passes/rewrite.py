@@ -41,7 +41,8 @@ def replace(op: ops.Op, values: Sequence[SSAValue]) -> None:
 
 
 def erase(op: ops.Op) -> None:
-    op.detach()
+    assert op.parent is not None
+    op.parent.detach_op(op)
     op.drop_all_references()
 
 

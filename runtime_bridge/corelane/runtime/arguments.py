@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from corelane.errors import InputError
 from corelane.ir import dtypes
 from corelane.ir.assumptions import holds
-from corelane.ir.dtypes import Array
 from corelane.ir.header import DynamicDim, Header
 from corelane.ir.types import compatible, format_shape
 from corelane.runtime.descriptors import (
@@ -15,6 +14,7 @@ from corelane.runtime.descriptors import (
     list_names,
 )
 from corelane.runtime.ndarray import NDArray, to_numpy
+from corelane.units.buffer import Buffer
 
 
 def select_states(
@@ -46,7 +46,7 @@ def select_states(
     return {name: state[name] for name in desc._states}
 
 
-def select_inputs(desc: InferenceFunctionDescriptor, inputs: object) -> list[Array]:
+def select_inputs(desc: InferenceFunctionDescriptor, inputs: object) -> list[Buffer]:
     if not isinstance(inputs, Mapping):
         raise InputError(
             f"{desc.name}: inputs must map names to arrays, got {type(inputs).__name__}"
@@ -65,13 +65,14 @@ def select_inputs(desc: InferenceFunctionDescriptor, inputs: object) -> list[Arr
     arrays = []
     for name in desc._inputs:
         try:
-            arrays.append(to_numpy(inputs[name]))
+            given = inputs[name]
+            arrays.append(given._buffer if isinstance(given, NDArray) else Buffer(to_numpy(given)))
         except InputError as error:
             raise InputError(f"{desc.name}: input {name!r}: {error}") from None
     return arrays
 
 
-def conform(desc: InferenceFunctionDescriptor, arrays: Sequence[Array]) -> list[Array]:
+def conform(desc: InferenceFunctionDescriptor, arrays: Sequence[Buffer]) -> list[Buffer]:
     """Check the states, then the inputs, and narrow those that are 64-bit."""
     declared = [
         (f"{kind} {name!r}", descriptor)
@@ -87,7 +88,7 @@ def conform(desc: InferenceFunctionDescriptor, arrays: Sequence[Array]) -> list[
     return conformed
 
 
-def _conform(label: str, expected: NDArrayDescriptor, array: Array) -> Array:
+def _conform(label: str, expected: NDArrayDescriptor, array: Buffer) -> Buffer:
     if not compatible(array.shape, expected.shape):
         shapes = format_shape(expected.shape), format_shape(array.shape)
         raise InputError(f"{label} must have shape {shapes[0]}, got {shapes[1]}")
@@ -96,12 +97,12 @@ def _conform(label: str, expected: NDArrayDescriptor, array: Array) -> Array:
     if expected.dtype not in dtypes.WIDENED or array.dtype != dtypes.WIDENED[expected.dtype]:
         raise InputError(f"{label} must have dtype {expected.dtype}, got {array.dtype}")
     try:
-        return dtypes.narrow_exactly(array, expected.dtype)
+        return Buffer(dtypes.narrow_exactly(array.read(), expected.dtype))
     except OverflowError as error:
         raise InputError(f"{label}: {error}; {dtypes.KEEP_64_BIT_ADVICE}") from None
 
 
-def _check_dims(dims: Sequence[DynamicDim], labels: list[str], arrays: Sequence[Array]) -> None:
+def _check_dims(dims: Sequence[DynamicDim], labels: list[str], arrays: Sequence[Buffer]) -> None:
     symbols: dict[str, tuple[int, str]] = {}
     for dim in dims:
         size = arrays[dim.argument].shape[dim.axis]
@@ -121,7 +122,7 @@ def _check_dims(dims: Sequence[DynamicDim], labels: list[str], arrays: Sequence[
         symbols.setdefault(dim.symbol, (value, f"{where} is {size}"))
 
 
-def _check_assumptions(header: Header, arrays: Sequence[Array]) -> None:
+def _check_assumptions(header: Header, arrays: Sequence[Buffer]) -> None:
     broken = next((text for text in header.assumptions if not holds(text, arrays)), None)
     if broken is None:
         return
@@ -131,7 +132,7 @@ def _check_assumptions(header: Header, arrays: Sequence[Array]) -> None:
     def spell(reference: re.Match[str]) -> str:
         index, axis = int(reference[1]), reference[2]
         if index in names:
-            got[names[index]] = format_shape(arrays[index].shape) if axis else arrays[index]
+            got[names[index]] = format_shape(arrays[index].shape) if axis else arrays[index].item()
         return f"{names.get(index)}.shape[{axis}]" if axis else str(names.get(index))
 
     formula = re.sub(r"(?:size|value)\((\d+)(?:, (\d+))?\)", spell, broken)

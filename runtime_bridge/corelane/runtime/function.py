@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from corelane.errors import ExecutionError
-from corelane.ir.dtypes import Array
 from corelane.runtime import arguments
 from corelane.runtime.descriptors import InferenceFunctionDescriptor
 from corelane.runtime.ndarray import NDArray
 from corelane.runtime.scheduler import run_in_thread
 from corelane.runtime.state import State, make_state, require_intact
 from corelane.units.base import Call, Executable, Placement
+from corelane.units.buffer import Buffer
 
 if TYPE_CHECKING:
     from corelane.runtime.model import AIModel
@@ -28,7 +28,7 @@ class InferenceFunction:
         self.desc = desc
         """Its signature."""
         self.placement: Placement = model._executable(desc.name).placement
-        """The device that runs it, and the ops that fell back to the interpreter."""
+        """The device that runs it, and the ops that fell back."""
 
     def make_state(self, initial: Mapping[str, Any] | None = None) -> State:
         """This function's states at their initial values, or at those in `initial`."""
@@ -59,28 +59,36 @@ class InferenceFunction:
         return dict(zip(self.desc._outputs, map(NDArray._wrap, outputs), strict=True))
 
     def _run(
-        self, executable: Executable, call: Call, states: dict[str, NDArray], inputs: list[Array]
-    ) -> list[Array]:
+        self, executable: Executable, call: Call, states: dict[str, NDArray], inputs: list[Buffer]
+    ) -> list[Buffer]:
         require_intact(states)
-        held = [state._array for state in states.values()]
-        # An input that is, or is a view of, a state must not see the call's writes.
-        owners = set(map(id, held))
-        inputs = [np.array(x) if not owners.isdisjoint((id(x), id(x.base))) else x for x in inputs]
-        conformed = arguments.conform(self.desc, [*held, *inputs])
+        held = [state._buffer for state in states.values()]
+        conformed = arguments.conform(self.desc, [*held, *_apart_from(held, inputs)])
         working, inputs = conformed[: len(held)], conformed[len(held) :]
         try:
             outputs = executable.run(call, working, inputs)
         except BaseException as error:
             overwritten = set(map(id, call.overwritten))
             for state in states.values():
-                state._is_spoiled = id(state._array) in overwritten
+                state._is_spoiled = id(state._buffer.data) in overwritten
             if isinstance(error, MemoryError):
                 raise ExecutionError(f"{self.desc.name} ran out of memory: {error}") from None
             raise
         for original, narrowed in zip(held, working, strict=True):
             if narrowed is not original:
-                original[...] = narrowed
+                original.on_host()[...] = narrowed.read()
         return outputs
 
     def __repr__(self) -> str:
         return f"<InferenceFunction {self.desc} on {self.placement.unit}>"
+
+
+def _apart_from(states: list[Buffer], inputs: list[Buffer]) -> list[Buffer]:
+    """An input that is a state, or a view of one, must not see the call's writes."""
+    memory = {id(state.data) for state in states}
+    return [
+        x
+        if memory.isdisjoint((id(x.data), id(getattr(x.data, "base", None))))
+        else Buffer(np.array(x.read()))
+        for x in inputs
+    ]

@@ -16,30 +16,26 @@ from corelane.runtime.options import SpecializationOptions
 from corelane.runtime.scheduler import run_in_thread
 from corelane.runtime.state import State, make_state
 from corelane.units import load_unit
-from corelane.units.base import Executable
+from corelane.units.base import Executable, Placement, Unit
 
 
 class AIModel:
     """It comes from `await AIModel.load(path)` or `async with asset.executable()`."""
 
-    def __init__(self, module: Module, options: SpecializationOptions | None) -> None:
+    def __init__(self, module: Module, unit: Unit, options: SpecializationOptions | None) -> None:
         self.specialization_options = options
         graphs = module.entry_points
         self._descs = {name: InferenceFunctionDescriptor(graph) for name, graph in graphs.items()}
         self._states = {k: v for desc in self._descs.values() for k, v in desc._states.items()}
         self._initial_state = module.initial_state
 
-        options = options or SpecializationOptions.from_preferred_compute_unit_kind("interpreter")
-        unit = load_unit(options.preferred_compute_unit_kind.name)
-        self._executables: dict[str, Executable] = {}
-        for name in graphs:
-            self._executables[name] = executable = unit.compile(
-                module, name, threads=options.threads
-            )
-            if executable.placement.fallbacks and not options.allow_fallback:
-                raise UnitUnavailableError(
-                    f"fallback is forbidden, but {name!r} needs it on {executable.placement}"
-                )
+        self._executables = {
+            name: unit.compile(module, name, threads=options.threads if options else None)
+            for name in graphs
+        }
+        for name, executable in self._executables.items():
+            if options:
+                _require_allowed(name, executable.placement, options)
 
     @classmethod
     async def load(
@@ -56,7 +52,8 @@ class AIModel:
     ) -> AIModel:
         if not isinstance(options, SpecializationOptions | None):
             raise InputError(f"expected SpecializationOptions or None, got {options!r}")
-        return await run_in_thread(lambda: cls(get_module(), options))
+        kind = options.preferred_compute_unit_kind.name if options else "interpreter"
+        return await run_in_thread(lambda: cls(get_module(), load_unit(kind), options))
 
     @property
     def function_names(self) -> list[str]:
@@ -83,3 +80,12 @@ class AIModel:
                 f"cannot use {name!r}: its model is closed, as by leaving `async with`"
             )
         return self._executables[name]
+
+
+def _require_allowed(name: str, placement: Placement, options: SpecializationOptions) -> None:
+    if options.require_hardware and not placement.is_hardware:
+        raise UnitUnavailableError(
+            f"hardware is required, but {placement.unit} here is {placement.device}"
+        )
+    if placement.fallbacks and not options.allow_fallback:
+        raise UnitUnavailableError(f"fallback is forbidden, but {name!r} needs it on {placement}")

@@ -9,36 +9,45 @@ from typing import Any
 
 import numpy as np
 
-from corelane.errors import InputError
+from corelane.errors import InputError, UnitUnavailableError
 from corelane.ir import dtypes
 from corelane.ir.dtypes import Array, DType
 from corelane.runtime.descriptors import NDArrayDescriptor
+from corelane.units.buffer import MOVING, Buffer, to_device, to_host
 
 
 class StorageKind(StrEnum):
-    """Where an array would like to live. This release keeps every kind in host memory."""
+    """Where an array starts out. It moves when a unit or `numpy()` needs it elsewhere."""
 
     BYTES = "bytes"
+    """In host memory."""
+
     METAL = "metal"
+    """As an MLX array, on whichever device runs the `gpu` unit. float64 stays on the host."""
 
 
 class NDArray:
-    """A tensor that owns its memory: `data`, a NumPy, torch, MLX or DLPack array, is copied."""
+    """A tensor of its own: `data`, a NumPy, torch, MLX or DLPack array, is copied.
+
+    An MLX array with `backing=StorageKind.METAL` is not: its memory is shared, and never written.
+    """
 
     def __init__(self, data: Any, backing: StorageKind = StorageKind.BYTES) -> None:
-        self._adopt(np.array(to_numpy(data), order="C"), StorageKind(backing))
+        is_for_device = StorageKind(backing) is StorageKind.METAL
+        self._adopt(
+            Buffer(_on_device(data) if is_for_device else np.array(to_numpy(data), order="C"))
+        )
 
-    def _adopt(self, array: Array, backing: StorageKind) -> None:
-        self._array = array
-        self._backing = backing
+    def _adopt(self, buffer: Buffer) -> None:
+        self._buffer = buffer
         self._last_turn: Future[None] | None = None
         self._is_spoiled = False
 
     @classmethod
-    def _wrap(cls, array: Array, backing: StorageKind = StorageKind.BYTES) -> NDArray:
-        """Take over an array that nothing else refers to."""
+    def _wrap(cls, buffer: Buffer) -> NDArray:
+        """Take over memory that nothing else refers to."""
         wrapper = cls.__new__(cls)
-        wrapper._adopt(array, backing)
+        wrapper._adopt(buffer)
         return wrapper
 
     @classmethod
@@ -51,39 +60,58 @@ class NDArray:
             raise InputError(
                 f"{descriptor} is dynamic: make the array from data of the size you need"
             )
-        return cls._wrap(np.zeros(shape, descriptor.dtype), StorageKind(backing))
+        zeros = np.zeros(shape, descriptor.dtype)
+        return cls._wrap(Buffer(zeros)) if backing == StorageKind.BYTES else cls(zeros, backing)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._array.shape
+        return self._buffer.shape
 
     @property
     def dtype(self) -> DType:
-        return self._array.dtype
+        return self._buffer.dtype
 
     @property
     def backing(self) -> StorageKind:
-        return self._backing
+        return StorageKind.BYTES if self._buffer.is_on_host else StorageKind.METAL
 
     def numpy(self) -> Array:
-        """A view of the data. For a state, it shows the writes of later calls too."""
-        return self._array.view()
+        """A view of the data, brought to the host. For a state, copy it to keep its values."""
+        return self._buffer.on_host().view()
+
+    def mlx(self) -> Any:
+        """The data as an MLX array, without a copy if it is on the device."""
+        with MOVING:
+            return _on_device(self._buffer.data)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NDArray, (self._array, self._backing)
+        return NDArray, (self._buffer.read(), self.backing)
 
     def __repr__(self) -> str:
-        return f"NDArray({self._array!r})"
+        return f"NDArray({self._buffer.read()!r})"
+
+
+def _on_device(data: Any) -> Any:
+    try:
+        import mlx.core as mx
+    except ImportError as error:
+        raise UnitUnavailableError(f"StorageKind.METAL needs MLX: {error}") from None
+    data = data._buffer.data if isinstance(data, NDArray) else data
+    if not isinstance(data, mx.array) or data.dtype == mx.float64:
+        return to_device(np.array(to_numpy(data), order="C"))
+    # Only the thread that made a lazy array can evaluate it.
+    mx.eval(shared := mx.array(data))
+    return shared
 
 
 def to_numpy(data: Any) -> Array:
     """Any array as a NumPy one in native byte order, without a copy where possible."""
     if isinstance(data, NDArray):
-        return data._array
-    # Whoever holds one of these has imported its library; corelane itself never does.
+        return data._buffer.read()
+    # Whoever holds one of these has imported its library; there is no need to here.
     torch, mlx = sys.modules.get("torch"), sys.modules.get("mlx.core")
     try:
         if torch is not None and isinstance(data, torch.Tensor):
@@ -91,8 +119,7 @@ def to_numpy(data: Any) -> Array:
                 return to_numpy(data.detach().view(torch.int16)).view(dtypes.bfloat16)
             data = data.numpy(force=True)
         elif mlx is not None and isinstance(data, mlx.array):
-            if data.dtype == mlx.bfloat16:
-                return np.array(data.view(mlx.uint16)).view(dtypes.bfloat16)
+            data = to_host(data)
         elif hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
             data = np.from_dlpack(data)
         array = np.asarray(data)

@@ -40,6 +40,7 @@ class SpecializationOptions:
     preferred_compute_unit_kind: ComputeUnitKind
     threads: int | None = None
     allow_fallback: bool = True
+    require_hardware: bool = False
 
     @classmethod
     def cpu_only(cls) -> SpecializationOptions:
@@ -47,7 +48,7 @@ class SpecializationOptions:
 
     @classmethod
     def default(cls) -> SpecializationOptions:
-        """The fastest unit on this machine."""
+        """The fastest unit here, as far as has been measured: `cpu`."""
         return cls.cpu_only()
 
     @classmethod
@@ -63,5 +64,9 @@ class SpecializationOptions:
         return replace(self, threads=count)
 
     def with_fallback(self, *, allowed: bool) -> SpecializationOptions:
-        """Say whether ops that the unit lacks may run on the interpreter, or loading must fail."""
+        """Say whether ops that the unit lacks may run elsewhere, or loading must fail."""
         return replace(self, allow_fallback=allowed)
+
+    def with_hardware(self, *, required: bool) -> SpecializationOptions:
+        """Say whether loading must fail where the unit is only a stand-in or an emulation."""
+        return replace(self, require_hardware=required)

@@ -28,7 +28,7 @@ class State(dict[str, NDArray]):
 
         def restore() -> None:
             for name, array in self.items():
-                array._array[...] = self._initial.get(name, 0)
+                array.numpy()[...] = self._initial.get(name, 0)
                 array._is_spoiled = False
 
         submit(restore, self.values()).result()

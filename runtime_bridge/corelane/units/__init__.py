@@ -1,35 +1,65 @@
-"""Compute units: synchronous back ends behind one interface, each imported when first used."""
+"""Compute units: synchronous back ends behind one interface, each imported when first used.
+
+Another package adds one by naming a `Unit` class in the entry-point group `corelane.units`.
+"""
 
 from collections.abc import Iterable
-from importlib import import_module
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 
 from corelane.errors import UnitUnavailableError
-from corelane.units.base import Unit
+from corelane.units.base import Call, Executable, Fallback, Placement, Unit
+from corelane.units.buffer import Buffer
 
-KINDS = ("interpreter", "cpu", "gpu", "neural_engine")
+__all__ = ["Buffer", "Call", "Executable", "Fallback", "Placement", "Unit", "load_unit"]
 
-_IMPLEMENTED = {"interpreter": "InterpreterUnit", "cpu": "CpuUnit"}
+_GROUP = "corelane.units"
+_BUILT_IN = {
+    "interpreter": "InterpreterUnit",
+    "cpu": "CpuUnit",
+    "gpu": "GpuUnit",
+    "neural_engine": "NeuralEngineUnit",
+}
 
 
-def available_kinds() -> list[str]:
-    return list(_IMPLEMENTED)
+@cache
+def _added() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=_GROUP)}
+
+
+def all_kinds() -> list[str]:
+    return list(dict.fromkeys([*_BUILT_IN, *sorted(_added())]))
 
 
 def select_kinds(choices: Iterable[str]) -> list[str]:
     """The units that these names, comma lists or "all" stand for."""
     names = [name.strip() for choice in choices for name in choice.split(",")]
-    kinds = [kind for name in names for kind in (available_kinds() if name == "all" else [name])]
-    return list(dict.fromkeys(map(_require_available, kinds)))
+    kinds = [kind for name in names for kind in (all_kinds() if name == "all" else [name])]
+    return [_entry_point(kind).name for kind in dict.fromkeys(kinds)]
 
 
 def load_unit(kind: str) -> Unit:
-    module = import_module(f"corelane.units.{_require_available(kind)}.unit")
-    unit: Unit = getattr(module, _IMPLEMENTED[kind])()
+    """The unit of this name."""
+    try:
+        unit: Unit = _entry_point(kind).load()()
+    except ImportError as error:
+        raise UnitUnavailableError(f"the unit {kind!r} cannot be loaded here: {error}") from error
     return unit
 
 
-def _require_available(kind: str) -> str:
-    if kind not in _IMPLEMENTED:
-        problem = "is not part of this release" if kind in KINDS else "does not exist"
-        raise UnitUnavailableError(f"the unit {kind!r} {problem}; use {' or '.join(_IMPLEMENTED)}")
-    return kind
+def describe_unit(kind: str) -> str:
+    """What runs the unit on this machine, or why nothing does."""
+    try:
+        return load_unit(kind).device
+    except UnitUnavailableError as error:
+        return str(error)
+
+
+def _entry_point(kind: str) -> EntryPoint:
+    if kind in _BUILT_IN:
+        return EntryPoint(kind, f"corelane.units.{kind}.unit:{_BUILT_IN[kind]}", _GROUP)
+    if kind not in _added():
+        raise UnitUnavailableError(
+            f"the unit {kind!r} does not exist; use {', '.join(all_kinds())}"
+        )
+    return _added()[kind]

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from corelane.ir.dtypes import Array
     from corelane.ir.module import Module
+    from corelane.units.buffer import Buffer
 
 
 @dataclass(frozen=True)
 class Fallback:
-    """An op that the chosen unit handed to the interpreter."""
+    """An op that the chosen unit does not run itself."""
 
     op: str
     reason: str
@@ -30,9 +31,14 @@ class Placement:
     unit: str
     device: str
     fallbacks: tuple[Fallback, ...] = ()
+    is_hardware: bool = True
+    """False for a stand-in or an emulation."""
+
+    hand_overs: int | None = None
+    """On `neural_engine`: how often work would pass between the engine and other hardware."""
 
     def __str__(self) -> str:
-        lines = [f"  on the interpreter: {fallback}" for fallback in self.fallbacks]
+        lines = [f"  fell back: {fallback}" for fallback in self.fallbacks]
         return "\n".join([f"{self.unit} ({self.device})", *lines])
 
 
@@ -54,8 +60,8 @@ class Executable(Protocol):
     @property
     def placement(self) -> Placement: ...
 
-    def run(self, call: Call, states: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
-        """Update `states` in place and return outputs that share memory with nothing.
+    def run(self, call: Call, states: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
+        """Update `states`, leave `inputs` alone, and return outputs that share memory with nothing.
 
         On failure the states are as they were, except for those in `call.overwritten`.
         Calls on different states may run at the same time.
@@ -64,6 +70,8 @@ class Executable(Protocol):
 
 
 class Unit(Protocol):
+    """Made anew, with no arguments, for each model that is loaded."""
+
     @property
     def device(self) -> str:
         """What runs this unit on this machine, in words."""

@@ -11,7 +11,9 @@ from corelane.ir.module import Module, inputs_of, ops_of, walk
 from corelane.ir.types import spec_of, tensor_type
 from corelane.passes.dead_code import sweep
 from corelane.passes.inline import inline_composites
-from corelane.passes.rewrite import erase
+from corelane.passes.rewrite import erase, replace
+from corelane.units.base import Fallback
+from corelane.units.plan import fallback
 
 WRITES = ops.SliceUpdate | ops.ScatterNd | ops.ScatterAlongAxis
 
@@ -24,12 +26,24 @@ class Dataflow:
     in_place: frozenset[ops.Op]
     """Writes whose first operand is a state's memory, and has no reader later in the block."""
 
+    fallbacks: tuple[Fallback, ...]
+    """The Metal kernels that were replaced by their references."""
+
 
 def dataflow(
     module: Module, entry_point: str, has_kernel: Callable[[ops.Invoke], bool]
 ) -> Dataflow:
     graph = module.graphs[entry_point].clone()
     block, state_count = graph.body, graph.state_count
+    sweep(block)
+    kernels = [op for op in walk(block) if isinstance(op, ops.MetalKernel) and not has_kernel(op)]
+    fallbacks = tuple(
+        fallback(op, f"the Metal source of {op.kernel_name} was not executed; its reference ran")
+        for op in kernels
+    )
+    for op in walk(block):
+        if isinstance(op, ops.MetalCopy):
+            replace(op, list(op.operands))
     inline_composites(module, block, keep=has_kernel)
     _replace_handles(block, state_count)
     sweep(block)
@@ -39,7 +53,7 @@ def dataflow(
 
     liveness = _Liveness(block)
     chains = map(liveness.writes_in_place, block.args[:state_count], graph.returned)
-    return Dataflow(block, frozenset(op for chain in chains for op in chain))
+    return Dataflow(block, frozenset(op for chain in chains for op in chain), fallbacks)
 
 
 def _replace_handles(block: Block, state_count: int) -> None:

@@ -12,8 +12,9 @@ from corelane.errors import ExecutionError
 from corelane.ir import ops
 from corelane.ir.dtypes import Array
 from corelane.ir.location import location_of
-from corelane.ir.module import Module, inputs_of, ops_of
-from corelane.units.base import Call, Placement
+from corelane.ir.module import inputs_of, ops_of
+from corelane.units.base import Call, Fallback, Placement
+from corelane.units.buffer import Buffer
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Step:
 
 
 Planner: TypeAlias = Callable[[Block], list[Step]]
+Constants: TypeAlias = Callable[[SSAValue], Any]
+"""The array that a unit uses for a constant, and `None` for any other value."""
+
+
+def fallback(op: ops.Op, reason: str) -> Fallback:
+    return Fallback(op.name, reason, str(location_of(op)))
 
 
 def failure(op: ops.Op, problem: object) -> ExecutionError:
@@ -37,7 +44,11 @@ class Plan:
     """A block, callable on its arguments followed by the `captured` outer values."""
 
     def __init__(
-        self, module: Module, block: Block, planner: Planner, captured: Sequence[SSAValue] = ()
+        self,
+        block: Block,
+        planner: Planner,
+        constants: Constants,
+        captured: Sequence[SSAValue] = (),
     ) -> None:
         steps = planner(block)
         returned = list(ops_of(block)[-1].operands)
@@ -46,7 +57,7 @@ class Plan:
             [*parameters, *(v for step in steps for v in (*step.inputs, *step.outputs)), *returned]
         )
         slot = {value: index for index, value in enumerate(values)}
-        self._constants = [module.constant_value(value) for value in values][len(parameters) :]
+        self._constants = [constants(value) for value in values][len(parameters) :]
         self._returned = [slot[value] for value in returned]
 
         self._steps = []
@@ -57,7 +68,7 @@ class Plan:
             needed_later.update(inputs)
         self._steps.reverse()
 
-    def __call__(self, call: Call, *arguments: Array) -> list[Array]:
+    def __call__(self, call: Call, *arguments: Any) -> list[Any]:
         slots: list[Any] = [*arguments, *self._constants]
         for run, inputs, outputs, finished in self._steps:
             for index, result in zip(outputs, run(call, *[slots[i] for i in inputs]), strict=True):
@@ -67,9 +78,9 @@ class Plan:
         return [slots[index] for index in self._returned]
 
 
-def control_flow_step(module: Module, op: ops.ControlFlow, planner: Planner) -> Step:
+def control_flow_step(op: ops.ControlFlow, planner: Planner, constants: Constants) -> Step:
     inputs, count = inputs_of(op), len(op.operands)
-    first, second = (Plan(module, block, planner, inputs[count:]) for block in op.blocks)
+    first, second = (Plan(block, planner, constants, inputs[count:]) for block in op.blocks)
 
     def branch(call: Call, condition: Array, *captured: Array) -> list[Array]:
         return (first if condition else second)(call, *captured)
@@ -93,7 +104,11 @@ class PlannedExecutable:
     plan: Plan
     placement: Placement
 
-    def run(self, call: Call, states: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+    def run(self, call: Call, states: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
+        outputs = self._run(call, [state.on_host() for state in states], [x.read() for x in inputs])
+        return list(map(Buffer, outputs))
+
+    def _run(self, call: Call, states: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
         try:
             with np.errstate(all="ignore"):
                 results = self.plan(call, *states, *inputs)

@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -29,21 +29,36 @@ def composite(body: Callable[P, Tensor]) -> Callable[P, Tensor]:
         bound.apply_defaults()
         inputs = {name: v for name, v in bound.arguments.items() if isinstance(v, Tensor)}
         attrs = {name: value for name, value in bound.kwargs.items() if value is not None}
-        key = repr(([(name, str(x.spec)) for name, x in inputs.items()], attrs))
-        symbol = f"{body.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:12]}"
 
-        builder = current()
-        if symbol not in builder.module.graphs:
-            block = Block(arg_types=[x.value.type for x in inputs.values()])
-            arguments: dict[str, Any] = dict(zip(inputs, map(Tensor, block.args), strict=True))
+        def trace(arguments: Mapping[str, Tensor]) -> list[Tensor]:
             bound.arguments.update(arguments)
-            with Builder(builder.module, block).active() as inner:
-                inner.insert(ops.Output.assemble([body(*bound.args, **bound.kwargs).value]))
-            declared = Composite.declare(body.__name__, inputs, ["output"], {**attrs, "version": 1})
-            header = Header(symbol, declared.input_names, declared.output_names, declared)
-            builder.module.add(ops.Graph.of(header, block))
+            return [body(*bound.args, **bound.kwargs)]
 
-        results = [value.type for value in builder.module.graphs[symbol].returned]
-        return builder.insert(ops.Invoke.of(symbol, [x.value for x in inputs.values()], results))[0]
+        graph = define_composite(body.__name__, inputs, ["output"], attrs, trace)
+        operands, results = [x.value for x in inputs.values()], [v.type for v in graph.returned]
+        return current().insert(ops.Invoke.of(graph.header.name, operands, results))[0]
 
     return invoke
+
+
+def define_composite(
+    name: str,
+    inputs: Mapping[str, Tensor],
+    output_names: Sequence[str],
+    attrs: Mapping[str, Any],
+    trace: Callable[[Mapping[str, Tensor]], Sequence[Tensor]],
+    variant: object = None,
+) -> ops.Graph:
+    """The graph for these types and attributes; `variant` is whatever else its body depends on."""
+    key = repr(([(label, str(x.spec)) for label, x in inputs.items()], attrs, variant))
+    symbol = f"{name}_{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+    module = current().module
+    if symbol not in module.graphs:
+        block = Block(arg_types=[x.value.type for x in inputs.values()])
+        with Builder(module, block).active() as builder:
+            results = trace(dict(zip(inputs, map(Tensor, block.args), strict=True)))
+            builder.insert(ops.Output.assemble([result.value for result in results]))
+        declared = Composite.declare(name, inputs, output_names, {**attrs, "version": 1})
+        header = Header(symbol, declared.input_names, declared.output_names, declared)
+        module.add(ops.Graph.of(header, block))
+    return module.graphs[symbol]

@@ -130,10 +130,10 @@ def _operand(given: Any, kind: Operand) -> Tensor:
     if isinstance(given, Tensor):
         return given
     (dtype,) = kind.dtypes
-    return _size_vector(given, dtype) if kind.sizes else constant(given, dtype)
+    return size_vector(given, dtype) if kind.sizes else constant(given, dtype)
 
 
-def _size_vector(sizes: Sequence[Size], dtype: DType) -> Tensor:
+def size_vector(sizes: Sequence[Size], dtype: DType) -> Tensor:
     pieces: list[Tensor] = []
     for is_dynamic, run in groupby(sizes, lambda size: isinstance(size, Tensor)):
         if is_dynamic:

@@ -75,6 +75,7 @@ from corelane.ir.ops.indexing import (
     Slice,
     SliceUpdate,
 )
+from corelane.ir.ops.metal import FromMetalBuffer, MetalCopy, MetalKernel, ToMetalBuffer
 from corelane.ir.ops.nn import (
     Conv,
     Conv2d,

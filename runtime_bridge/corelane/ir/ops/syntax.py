@@ -22,7 +22,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from corelane.ir.types import HandleType, Spec, parse_type, spec_of
+from corelane.ir.types import HandleType, Spec, TensorType, parse_type, spec_of
 
 if TYPE_CHECKING:
     from corelane.ir.ops.base import Op
@@ -49,13 +49,13 @@ def format_types(values: list[SSAValue]) -> str:
 def _format_type(type_: Attribute) -> str:
     if isinstance(type_, HandleType):
         return f"<{type_.data}>"
-    return str(getattr(type_, "data", type_))
+    return str(type_.data if type(type_) is TensorType else type_)
 
 
 def print_op(op: Op, printer: Printer) -> None:
     printed: list[SSAValue] = []
     write = printer.print_string
-    write(" ")
+    write("" if op.syntax.startswith("(") else " ")
     for piece in _pieces(op.syntax):
         match piece:
             case "$operands":

@@ -106,6 +106,5 @@ def _narrow(g: Segment, wide: Value, dtype: DType) -> Any:
         fits = g("And", above, g.test("Less", exact, dtypes.highest(dtype) + 1))
         wrong = g("And", g("Not", fits), g.test("Less", g("Abs", exact), np.inf))
         narrow = g("Where", fits, narrow, dtypes.lowest(dtype)) if dtype == dtypes.int32 else narrow
-    advice = dtypes.KEEP_64_BIT_ADVICE
-    g.fail_if(wrong, f"a value does not fit in {dtype}; unless it is an index, {advice}")
+    g.fail_if(wrong, dtypes.overflow_message(f"a value does not fit in {dtype}"))
     return narrow

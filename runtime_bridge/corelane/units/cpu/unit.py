@@ -7,7 +7,6 @@ from xdsl.ir import Block, SSAValue
 
 from corelane.errors import UnitUnavailableError
 from corelane.ir import ops
-from corelane.ir.location import location_of
 from corelane.ir.module import Module, ops_of
 from corelane.ir.types import spec_of
 from corelane.units.base import Executable, Fallback, Placement
@@ -18,7 +17,7 @@ from corelane.units.cpu.session import SessionError
 from corelane.units.cpu.translate import translate
 from corelane.units.dataflow import WRITES, dataflow
 from corelane.units.interpreter.unit import interpreted
-from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step
+from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step, fallback
 
 
 class CpuUnit:
@@ -28,10 +27,12 @@ class CpuUnit:
         flow = dataflow(module, entry_point, lambda call: has_fused_kernel(module, call))
         planner = _Planner(module, flow.in_place, threads)
         try:
-            plan = Plan(module, flow.block, planner)
+            plan = Plan(flow.block, planner, module.constant_value)
         except SessionError as error:
             raise UnitUnavailableError(f"ONNX Runtime refused {entry_point!r}: {error}") from error
-        return PlannedExecutable(plan, Placement("cpu", self.device, tuple(planner.fallbacks)))
+        return PlannedExecutable(
+            plan, Placement("cpu", self.device, (*flow.fallbacks, *planner.fallbacks))
+        )
 
 
 @dataclass
@@ -62,14 +63,14 @@ class _Planner:
     def _place(self, op: ops.Op, segment: Segment) -> Step | None:
         """Add the op to the segment, or return the step that runs it outside."""
         if isinstance(op, ops.ControlFlow):
-            return control_flow_step(self.module, op, self)
+            return control_flow_step(op, self, self.module.constant_value)
         in_place = op in self.in_place
         if in_place and not _may_write_in_session(op):
             return interpreted(self.module, op, in_place=True)
         try:
             translate(segment, op)
         except NoKernelError as error:
-            self.fallbacks.append(Fallback(op.name, str(error), str(location_of(op))))
+            self.fallbacks.append(fallback(op, str(error)))
             return interpreted(self.module, op, in_place=in_place)
         if in_place:
             segment.in_place.add(op)

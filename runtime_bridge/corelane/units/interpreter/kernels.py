@@ -236,8 +236,7 @@ def _narrow(values: Array, dtype: DType) -> Array:
     try:
         return dtypes.narrow_exactly(values, dtype)
     except OverflowError as error:
-        advice = dtypes.KEEP_64_BIT_ADVICE
-        raise OverflowError(f"{error}; unless it is an index, {advice}") from None
+        raise OverflowError(dtypes.overflow_message(error)) from None
 
 
 def evaluate(op: ops.Op, operands: Sequence[Array]) -> Array:

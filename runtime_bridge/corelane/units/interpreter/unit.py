@@ -1,6 +1,6 @@
 """The interpreter as a unit, and its steps, which other units fall back on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from corelane.units.base import Call, Executable, Placement
 from corelane.units.dataflow import dataflow
 from corelane.units.interpreter.indexing import WRITERS
 from corelane.units.interpreter.kernels import OP_FAILURES, bind
-from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step, failure
+from corelane.units.plan import Plan, PlannedExecutable, Planner, Step, control_flow_step, failure
 
 
 class InterpreterUnit:
@@ -22,18 +22,21 @@ class InterpreterUnit:
 
     def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable:
         flow = dataflow(module, entry_point, lambda call: is_assertion(module, call))
+        plan = Plan(flow.block, _planner(module, flow.in_place), module.constant_value)
+        return PlannedExecutable(plan, Placement("interpreter", self.device, flow.fallbacks))
 
-        def planner(block: Block) -> list[Step]:
-            return [
-                control_flow_step(module, op, planner)
-                if isinstance(op, ops.ControlFlow)
-                else interpreted(module, op, in_place=op in flow.in_place)
-                for op in ops_of(block)[:-1]
-                if not isinstance(op, ops.Constant)
-            ]
 
-        placement = Placement("interpreter", self.device)
-        return PlannedExecutable(Plan(module, flow.block, planner), placement)
+def _planner(module: Module, in_place: Collection[ops.Op] = ()) -> Planner:
+    def planner(block: Block) -> list[Step]:
+        return [
+            control_flow_step(op, planner, module.constant_value)
+            if isinstance(op, ops.ControlFlow)
+            else interpreted(module, op, in_place=op in in_place)
+            for op in ops_of(block)[:-1]
+            if not isinstance(op, ops.Constant)
+        ]
+
+    return planner
 
 
 def is_assertion(module: Module, op: ops.Op) -> bool:
@@ -42,9 +45,13 @@ def is_assertion(module: Module, op: ops.Op) -> bool:
 
 
 def interpreted(module: Module, op: ops.Op, *, in_place: bool = False) -> Step:
-    """One op as one step."""
+    """One op as one step. A composite runs as its body."""
     if composite := module.composite_of(op):
-        return _assertion(op, composite.attrs["message"])
+        return (
+            _assertion(op, composite.attrs["message"])
+            if is_assertion(module, op)
+            else _body(module, op)
+        )
     kernel = bind(op, _write_in_place(op)) if in_place else bind(op)
 
     def run(call: Call, *operands: Array) -> Sequence[Array]:
@@ -54,6 +61,16 @@ def interpreted(module: Module, op: ops.Op, *, in_place: bool = False) -> Step:
             raise failure(op, error) from None
 
     return Step(run, op.operands, op.results)
+
+
+def _body(module: Module, call: ops.Op) -> Step:
+    assert isinstance(call, ops.Invoke)
+    graph = module.graphs[call.callee].clone()
+    for op in graph.walk():
+        op.location = call.location
+    return Step(
+        Plan(graph.body, _planner(module), module.constant_value), call.operands, call.results
+    )
 
 
 def _write_in_place(op: ops.Op) -> Any:

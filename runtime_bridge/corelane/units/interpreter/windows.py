@@ -10,14 +10,13 @@ import numpy as np
 from corelane.ir.dtypes import Array
 
 
-def _crop(x: Array, space: Iterable[slice]) -> Array:
-    key: Any = (..., *space)
-    return np.asarray(x[key])
+def _crop(x: Any, space: Iterable[slice]) -> Any:
+    return x[(..., *space)]
 
 
-def _taps(
-    x: Array, window: Sequence[int], stride: Sequence[int], dilation: Sequence[int]
-) -> Iterator[Array]:
+def taps(
+    x: Any, window: Sequence[int], stride: Sequence[int], dilation: Sequence[int]
+) -> Iterator[Any]:
     """For each position in the window, a view of the element that every window has there."""
     geometry = list(zip(x.shape[2:], window, stride, dilation, strict=True))
     if any(n <= d * (k - 1) for n, k, _, d in geometry):
@@ -30,10 +29,10 @@ def _taps(
 def conv(
     x: Array, weight: Array, stride: Sequence[int], dilation: Sequence[int], groups: int
 ) -> Any:
-    taps = list(_taps(x, weight.shape[2:], stride, dilation))
-    batch, _, *space = taps[0].shape
+    views = list(taps(x, weight.shape[2:], stride, dilation))
+    batch, _, *space = views[0].shape
     filters, depth = len(weight), math.prod(weight.shape[1:])
-    patches = np.stack(taps, axis=2) if len(taps) > 1 else taps[0]
+    patches = np.stack(views, axis=2) if len(views) > 1 else views[0]
     patches = patches.reshape(batch, groups, depth, math.prod(space))
     result = weight.reshape(groups, filters // groups, depth) @ patches
     return result.reshape(batch, filters, *space)
@@ -47,7 +46,7 @@ def conv_transpose(
     dilation: Sequence[int],
     output_padding: Sequence[int],
     groups: int,
-) -> Array:
+) -> Any:
     batch, channels, *space = x.shape
     _, filters, *window = weight.shape
     by_group = weight.reshape(groups, channels // groups, filters * math.prod(window))
@@ -59,16 +58,16 @@ def conv_transpose(
     geometry = zip(space, window, stride, dilation, strict=True)
     reach = [(n - 1) * s + d * (k - 1) + 1 for n, k, s, d in geometry]
     result = np.zeros((batch, groups * filters, *np.add(reach, output_padding)), x.dtype)
-    for index, tap in enumerate(_taps(_crop(result, map(slice, reach)), window, stride, dilation)):
+    for index, tap in enumerate(taps(_crop(result, map(slice, reach)), window, stride, dilation)):
         tap += spread[:, :, index]  # noqa: PLW2901 (a view: this adds into the result)
     return _crop(result, (slice(p, n - p) for p, n in zip(padding, result.shape[2:], strict=True)))
 
 
-def sum_pool(x: Array, *geometry: Sequence[int]) -> Array:
-    taps = _taps(x, *geometry)
-    return reduce(np.add, taps, next(taps).copy())
+def sum_pool(x: Array, *geometry: Sequence[int]) -> Any:
+    views = taps(x, *geometry)
+    return reduce(np.add, views, next(views).copy())
 
 
-def max_pool(x: Array, *geometry: Any) -> Array:
-    taps = _taps(x, *geometry[:3])
-    return reduce(np.maximum, taps, next(taps).copy())
+def max_pool(x: Array, *geometry: Any) -> Any:
+    views = taps(x, *geometry[:3])
+    return reduce(np.maximum, views, next(views).copy())

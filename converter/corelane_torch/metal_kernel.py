@@ -1,0 +1,118 @@
+"""A Metal kernel that a module can call, with a PyTorch definition as its reference."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from corelane.errors import ConversionError
+from corelane.ir.resources import unique_name
+
+NAMESPACE = "corelane_metal"
+_SCHEMA = (
+    "(Tensor[] tensors, Scalar[] numbers, bool[] is_number, SymInt[] grid, SymInt[] group, "
+    "SymInt[] sizes) -> Tensor[]"
+)
+_op_names: set[str] = set()
+
+
+@dataclass(frozen=True)
+class MetalParameter:
+    """A built-in argument of the kernel, such as `("id", "uint", "thread_position_in_grid")`."""
+
+    name: str
+    dtype: str
+    attr: str
+
+
+class TorchMetalKernel:
+    """`src` is the body of a Metal kernel, and `torch_defn` computes the same in PyTorch.
+
+    `template_dtypes` maps an input's name to a word in the source that stands for its Metal type.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        input_names: Sequence[str],
+        result_names: Sequence[str],
+        src: str,
+        torch_defn: Callable[..., Any],
+        metal_params: Sequence[MetalParameter] | None = None,
+        helper_src: str | None = None,
+        template_dtypes: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name, self.input_names, self.result_names = name, list(input_names), list(result_names)
+        self.src, self.helper_src, self.torch_defn = src, helper_src or "", torch_defn
+        self.metal_params, self.template_dtypes = (
+            list(metal_params or ()),
+            dict(template_dtypes or {}),
+        )
+
+        arguments = [*self.input_names, *self.result_names, *(p.name for p in self.metal_params)]
+        for word in (name, *arguments):
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", word):
+                raise ConversionError(f"{word!r} cannot be a name in Metal")
+        if len(set(arguments)) != len(arguments) or not self.result_names:
+            raise ConversionError(f"{name} needs a result, and distinct names; got {arguments}")
+        if unknown := set(self.template_dtypes) - set(self.input_names):
+            raise ConversionError(
+                f"template_dtypes of {name} names {sorted(unknown)}, not its inputs"
+            )
+
+        _op_names.add(op_name := unique_name(name, _op_names))
+        definition = torch.library.custom_op(
+            f"{NAMESPACE}::{op_name}", self._define, mutates_args=(), schema=_SCHEMA
+        )
+        definition.register_fake(self._define)
+        self._op = getattr(getattr(torch.ops, NAMESPACE), op_name).default
+
+    def __call__(
+        self,
+        *inputs: Any,
+        threads_per_grid: Sequence[int],
+        threads_per_thread_group: Sequence[int],
+        result_shapes: Sequence[Sequence[int]],
+    ) -> Any:
+        """The one result, or a tuple of them. Inputs are tensors or Python numbers."""
+        for what, given, count in (
+            ("inputs", inputs, len(self.input_names)),
+            ("result_shapes", result_shapes, len(self.result_names)),
+            ("threads_per_grid", threads_per_grid, 3),
+            ("threads_per_thread_group", threads_per_thread_group, 3),
+        ):
+            if len(given) != count:
+                raise ConversionError(f"{self.name} takes {count} {what}, got {len(given)}")
+        results = self._op(
+            [x for x in inputs if isinstance(x, torch.Tensor)],
+            [x for x in inputs if not isinstance(x, torch.Tensor)],
+            [not isinstance(x, torch.Tensor) for x in inputs],
+            threads_per_grid,
+            threads_per_thread_group,
+            [size for shape in result_shapes for size in shape],
+        )
+        shapes = [list(result.shape) for result in results]
+        if shapes != [list(shape) for shape in result_shapes]:
+            raise ConversionError(
+                f"result_shapes of {self.name} is {result_shapes}, but torch_defn gives {shapes}"
+            )
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _define(
+        self, tensors: Sequence[Any], numbers: Sequence[Any], is_number: Sequence[bool], *_: Any
+    ) -> list[torch.Tensor]:
+        results = self.torch_defn(*interleave(tensors, numbers, is_number))
+        # An op's results may not be its inputs.
+        return [x.clone() for x in ([results] if isinstance(results, torch.Tensor) else results)]
+
+    def __deepcopy__(self, memo: object) -> "TorchMetalKernel":
+        return self
+
+
+def interleave(
+    tensors: Sequence[Any], numbers: Sequence[Any], is_number: Sequence[bool]
+) -> list[Any]:
+    sources = iter(tensors), iter(numbers)
+    return [next(sources[flag]) for flag in is_number]

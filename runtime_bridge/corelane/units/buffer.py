@@ -1,0 +1,71 @@
+"""A tensor's memory, which is on the host or on MLX's device, and moves when it is needed."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from corelane.ir import dtypes
+from corelane.ir.dtypes import Array, DType
+
+MOVING = threading.RLock()
+"""Held while a buffer's data is replaced, so that a reader never brings an old value back."""
+
+
+class Buffer:
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        """A NumPy array, or an evaluated MLX one. A unit may replace a state's."""
+
+        self.shape: tuple[int, ...] = tuple(data.shape)
+        self.dtype: DType = data.dtype if self.is_on_host else device_dtype(data)
+
+    @property
+    def is_on_host(self) -> bool:
+        return isinstance(self.data, np.ndarray)
+
+    def on_host(self) -> Array:
+        """Move the data to the host if it is not there, and return it to read or write."""
+        if not isinstance(data := self.data, np.ndarray):
+            with MOVING:
+                self.data = data = to_host(self.data)
+        return data
+
+    def read(self) -> Array:
+        """The data to read, wherever it is and stays."""
+        if isinstance(data := self.data, np.ndarray):
+            return data
+        with MOVING:
+            return to_host(self.data)
+
+    def item(self) -> Any:
+        return self.read().item()
+
+
+def device_dtype(array: Any) -> DType:
+    return dtypes.BY_NAME[str(array.dtype).rpartition(".")[2]]
+
+
+def to_host(array: Any) -> Array:
+    if isinstance(array, np.ndarray):
+        return array
+    if device_dtype(array) != dtypes.bfloat16:
+        return np.array(array, order="C")
+    import mlx.core as mx
+
+    return np.array(array.astype(mx.float32), order="C").astype(dtypes.bfloat16)
+
+
+def to_device(array: Any) -> Any:
+    """As an MLX array; but doubles stay on the host, as no GPU of MLX's has them."""
+    if not isinstance(array, np.ndarray) or array.dtype in (dtypes.float64, dtypes.complex128):
+        return array
+    import mlx.core as mx
+
+    return mx.array(np.asarray(array, order="C"))
+
+
+def mlx_dtype(dtype: DType) -> Any:
+    import mlx.core as mx
+
+    return mx.bool_ if dtype == dtypes.bool_ else getattr(mx, dtype.name)

@@ -1,0 +1,1 @@
+"""MLX: Metal on a Mac, CUDA with `mlx[cuda]`, and elsewhere its CPU device as a stand-in."""

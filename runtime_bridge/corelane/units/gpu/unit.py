@@ -1,0 +1,129 @@
+"""Weights and state stay on the device; a call builds its lazy graph and then evaluates it."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from xdsl.ir import SSAValue
+
+from corelane.errors import ExecutionError
+from corelane.ir import ops
+from corelane.ir.module import Module, walk
+from corelane.ir.types import spec_of
+from corelane.units.base import Call, Executable, Placement
+from corelane.units.buffer import MOVING, Buffer, to_device
+from corelane.units.dataflow import dataflow
+from corelane.units.gpu.checks import Checks
+from corelane.units.gpu.fused import has_fused_kernel
+from corelane.units.gpu.steps import Planner
+from corelane.units.plan import Plan
+
+MOST_COMPILED_SHAPES = 16
+
+# Lazy arrays belong to the thread that made them, and each thread gets a stream that lives on.
+_THREAD = ThreadPoolExecutor(1, thread_name_prefix="corelane-mlx")
+
+
+class GpuUnit:
+    def __init__(self) -> None:
+        self.has_metal = mx.metal.is_available()
+        self.is_hardware = self.has_metal or mx.cuda.is_available()
+        # On the CPU device, compiling costs seconds.
+        self.compiles = self.is_hardware
+        where = "its CPU device, a stand-in for a GPU"
+        if self.is_hardware:
+            where = f"{'Metal' if self.has_metal else 'CUDA'}, {mx.device_info()['device_name']}"
+        self.device = f"MLX {mx.__version__} on {where}"  # type: ignore[attr-defined]
+        self._weights: dict[str, Any] = {}
+
+    def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable:
+        return _THREAD.submit(self._compile, module, entry_point).result()
+
+    def _compile(self, module: Module, entry_point: str) -> Executable:
+        def has_kernel(call: ops.Invoke) -> bool:
+            return (
+                self.has_metal
+                if isinstance(call, ops.MetalKernel)
+                else has_fused_kernel(module, call)
+            )
+
+        def constant(value: SSAValue) -> Any:
+            array = module.constant_value(value)
+            if not isinstance(value.owner, ops.Constant) or value.owner.resource is None:
+                return array
+            # A unit serves one model, whose entry points share their weights.
+            if value.owner.resource not in self._weights:
+                self._weights[value.owner.resource] = to_device(array)
+            return self._weights[value.owner.resource]
+
+        flow, planner = dataflow(module, entry_point, has_kernel), Planner(module, constant)
+        plan = Plan(flow.block, planner, constant)
+        values = [*flow.block.args, *(result for op in walk(flow.block) for result in op.results)]
+        is_plain = all(s.size != 0 and s.dtype != np.float64 for s in map(spec_of, values))
+        fallbacks = (*flow.fallbacks, *planner.fallbacks)
+        placement = Placement("gpu", self.device, fallbacks, is_hardware=self.is_hardware)
+        return _Executable(plan, placement, self.compiles and planner.is_traceable and is_plain)
+
+
+class _Executable:
+    def __init__(self, plan: Plan, placement: Placement, compiles: bool) -> None:
+        self.placement = placement
+        self._plan = plan
+        # MLX keeps every shape that one compiled function meets, so each shape gets its own.
+        self._compiled = (
+            lru_cache(MOST_COMPILED_SHAPES)(lambda _: _trace(plan)) if compiles else None
+        )
+
+    def run(self, call: Call, states: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
+        return _THREAD.submit(self._run, call, states, inputs).result()
+
+    def _run(self, call: Call, states: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
+        results = self._checked_results(call, [to_device(x.data) for x in (*states, *inputs)])
+        # With the old values let go before anything is evaluated, writes reuse their memory.
+        with MOVING:
+            for state, new in zip(states, results, strict=False):
+                state.data = new
+            try:
+                mx.eval(*results)
+            except RuntimeError as error:
+                for state in states:
+                    state.data = np.zeros(state.shape, state.dtype)
+                    call.overwritten.append(state.data)
+                raise ExecutionError(f"MLX failed: {error}") from None
+        return list(map(Buffer, results[len(states) :]))
+
+    def _checked_results(self, call: Call, arguments: list[Any]) -> list[Any]:
+        with Checks().active() as checks, np.errstate(all="ignore"):
+            try:
+                if self._compiled and all(x.size for x in arguments):
+                    results = self._compiled(tuple(x.shape for x in arguments))(checks, arguments)
+                else:
+                    results = self._plan(call, *arguments)
+            finally:
+                # Also after a failure, which an earlier check may explain better.
+                checks.settle()
+        # An MLX array is a value, so a new name for one is as good as a copy.
+        return [mx.array(x) if isinstance(x, mx.array) else to_device(np.array(x)) for x in results]
+
+
+def _trace(plan: Plan) -> Callable[[Checks, list[Any]], list[Any]]:
+    traced = Checks()
+
+    def pure(*arguments: Any) -> tuple[list[Any], list[mx.array]]:
+        traced.problems.clear()
+        with traced.active():
+            results = list(map(to_device, plan(Call(), *arguments)))
+        flags, traced.flags = traced.flags, []
+        return results, flags
+
+    compiled = mx.compile(pure)
+
+    def run(checks: Checks, arguments: list[Any]) -> list[Any]:
+        results, checks.flags = compiled(*arguments)
+        checks.problems = traced.problems
+        return list(results)
+
+    return run

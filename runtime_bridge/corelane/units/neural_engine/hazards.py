@@ -1,0 +1,95 @@
+"""Run the emulation on real inputs, and say where fp16 would go wrong and what to change."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from corelane.ir import dtypes, ops
+from corelane.ir.dtypes import Array
+from corelane.ir.location import location_of
+from corelane.ir.module import Module
+from corelane.units.neural_engine.rounding import to_half
+
+ACCUMULATOR_LIMIT = 32_768
+_NEAR = 0.9
+
+
+@dataclass(frozen=True)
+class Hazard:
+    kind: str
+    where: str
+    problem: str
+    advice: str
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.problem}. {self.advice}."
+
+
+@dataclass
+class Linter:
+    """An observer of the emulation. After the first overflow, others only follow from it."""
+
+    module: Module
+    _found: dict[object, Hazard] = field(default_factory=dict)
+
+    @property
+    def hazards(self) -> list[Hazard]:
+        return list(self._found.values())
+
+    def check_arguments(self, arguments: Mapping[str, Array]) -> None:
+        for name, values in arguments.items():
+            self._check_range(f"the argument {name!r}", values)
+
+    def __call__(self, op: ops.Op, operands: Sequence[Array], results: Sequence[Array]) -> None:
+        composite = self.module.composite_of(op)
+        where = f"{composite.name if composite else op.name} at {location_of(op)}"
+        for operand in op.operands:
+            while isinstance(source := operand.owner, ops.Op) and source.is_view:
+                operand = source.operands[0]  # noqa: PLW2901
+            if (constant := self.module.constant_value(operand)) is not None:
+                self._check_range(f"a constant of {where}", constant)
+
+        is_attention = composite is not None and "attn_mask" in composite.input_names
+        if isinstance(op, ops.Softmax) or is_attention:
+            scores = operands[-1] if is_attention else operands[0]
+            if (scores == -np.inf).any():
+                advice = "The engine's softmax mishandles it: mask with -40000 instead"
+                self._add(
+                    ("mask", location_of(op)[:2]),
+                    Hazard("mask", where, "its mask holds -inf", advice),
+                )
+
+        for result in results:
+            self._check_range(where, result)
+            if result.dtype == dtypes.float16 and _overflowed_in_half(op, operands, result):
+                self._overflow(where, "a result is")
+        is_product = isinstance(op, ops.Matmul | ops.Conv | ops.ConvTranspose)
+        if is_product and (largest := _largest(results[0])) >= _NEAR * ACCUMULATOR_LIMIT:
+            problem = f"it reaches {largest:.6g}, and products overflow at {ACCUMULATOR_LIMIT:,}"
+            advice = "Scale an operand down before the product, and the result up after it"
+            self._add("matmul", Hazard("matmul", where, problem, advice))
+
+    def _check_range(self, where: str, values: Array) -> None:
+        if "overflow" not in self._found and values.dtype in dtypes.FLOAT:
+            lost = values[np.isinf(to_half(values)) & np.isfinite(values)]
+            if lost.size:
+                self._overflow(where, f"{float(lost.flat[0]):.6g} is")
+
+    def _overflow(self, where: str, value: str) -> None:
+        advice = "Scale the values down before this line, or clamp them; for a mask, use -40000"
+        self._add("overflow", Hazard("overflow", where, f"{value} beyond fp16's 65,504", advice))
+
+    def _add(self, key: object, hazard: Hazard) -> None:
+        self._found.setdefault(key, hazard)
+
+
+def _largest(values: Array) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+def _overflowed_in_half(op: ops.Op, operands: Sequence[Array], result: Array) -> bool:
+    """A result that is fp16 by its type was rounded before it could be seen."""
+    were_finite = all(np.isfinite(x).all() for x in operands)
+    by_zero = isinstance(op, ops.Divide) and not operands[1].all()
+    return op.can_overflow and were_finite and not by_zero and bool(np.isinf(result).any())

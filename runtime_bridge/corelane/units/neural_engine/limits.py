@@ -1,0 +1,71 @@
+"""Which ops would leave the engine. The limits come from documents; docs/units.md lists them."""
+
+from itertools import pairwise
+
+from xdsl.ir import Block
+
+from corelane.ir import dtypes, ops
+from corelane.ir.module import Module, walk
+from corelane.ir.types import Spec, spec_of
+from corelane.units.base import Fallback
+from corelane.units.interpreter.unit import is_assertion
+from corelane.units.plan import fallback
+
+MAX_RANK = 5
+MAX_WIDTH = 16_384
+MAX_CHANNELS = 65_536
+
+_DTYPES = dtypes.HALF | {dtypes.float32, dtypes.bool_, dtypes.int8, dtypes.uint8, dtypes.int16}
+_LACKING: dict[str, tuple[type[ops.Op], ...]] = {
+    "the engine has no scatter": (ops.ScatterNd, ops.ScatterAlongAxis),
+    "the engine has no product reduction": (ops.ReduceProduct,),
+    "the engine has no modulo": (ops.Modulo,),
+    "the engine has no nonzero": (ops.NonZero,),
+    "the engine has no inverse trigonometry": (
+        ops.Asin,
+        ops.Acos,
+        ops.Atan,
+        ops.Asinh,
+        ops.Acosh,
+        ops.Atanh,
+    ),
+    "only some chips can sort or gather": (ops.Argsort, ops.GatherNd, ops.GatherAlongAxis),
+    "the engine has no control flow": (ops.ControlFlow,),
+}
+
+
+def place(module: Module, block: Block) -> tuple[list[Fallback], int]:
+    """The ops that would leave the engine, and how often work changes hands in program order."""
+    working = [
+        op
+        for op in walk(block)
+        if not isinstance(op, ops.Constant | ops.Terminator) and not is_assertion(module, op)
+    ]
+    reasons = [_why_it_leaves(op) for op in working]
+    leaving = [fallback(op, why) for op, why in zip(working, reasons, strict=True) if why]
+    return leaving, sum(bool(a) != bool(b) for a, b in pairwise(reasons))
+
+
+def _why_it_leaves(op: ops.Op) -> str | None:
+    for reason, kinds in _LACKING.items():
+        if isinstance(op, kinds):
+            return f"op: {reason}"
+    # Literals are settings such as axes, which the engine's compiler takes in.
+    computed = (value for value in op.operands if ops.literal_of(value) is None)
+    return next(
+        filter(None, map(_why_it_does_not_fit, map(spec_of, (*computed, *op.results)))), None
+    )
+
+
+def _why_it_does_not_fit(spec: Spec) -> str | None:
+    if spec.dtype not in _DTYPES:
+        return f"dtype: the engine has no {spec.dtype}"
+    if len(spec.shape) > MAX_RANK:
+        return f"rank: {spec} has more than {MAX_RANK} axes"
+    if None in spec.shape:
+        return f"dynamic shape: {spec}"
+    # Its compiler chooses the layout, so any one axis may serve as the channels.
+    *others, longest = sorted([0, *(size or 0 for size in spec.shape)])
+    if longest > MAX_CHANNELS or max(others, default=0) > MAX_WIDTH:
+        return f"size: {spec} exceeds {MAX_CHANNELS:,} channels or a width of {MAX_WIDTH:,}"
+    return None

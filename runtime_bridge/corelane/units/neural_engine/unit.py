@@ -1,0 +1,94 @@
+"""The interpreter, with weights, inputs, state and every op's result rounded to fp16.
+
+A composite counts as one op, and accumulation within an op is wide. Ops that would leave the
+engine are rounded too, so that a dynamic shape cannot hide an overflow.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Block, SSAValue
+
+from corelane.ir import ops
+from corelane.ir.dtypes import Array
+from corelane.ir.module import Module, ops_of
+from corelane.units.base import Call, Executable, Placement
+from corelane.units.buffer import Buffer
+from corelane.units.dataflow import dataflow
+from corelane.units.interpreter.unit import interpreted
+from corelane.units.neural_engine.limits import place
+from corelane.units.neural_engine.rounding import round_in_place, to_half
+from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step
+
+Observer = Callable[[ops.Op, Sequence[Array], Sequence[Array]], None]
+"""Is shown each op with its operands, and its results before they are rounded."""
+
+
+class NeuralEngineUnit:
+    device = "an fp16 emulation in NumPy, not the Neural Engine"
+
+    def __init__(self, observer: Observer | None = None) -> None:
+        self._observer = observer
+        self._weights: dict[str, Array] = {}
+
+    def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable:
+        flow = dataflow(module, entry_point, lambda call: not isinstance(call, ops.MetalKernel))
+
+        def constant(value: SSAValue) -> Array | None:
+            if (array := module.constant_value(value)) is None:
+                return None
+            if not isinstance(value.owner, ops.Constant) or value.owner.resource is None:
+                return _read_only(to_half(array))
+            if value.owner.resource not in self._weights:
+                self._weights[value.owner.resource] = _read_only(to_half(array))
+            return self._weights[value.owner.resource]
+
+        def planner(block: Block) -> list[Step]:
+            return [
+                control_flow_step(op, planner, constant)
+                if isinstance(op, ops.ControlFlow)
+                else self._rounded(
+                    op, interpreted(module, op, in_place=op.only_moves and op in flow.in_place)
+                )
+                for op in ops_of(block)[:-1]
+                if not isinstance(op, ops.Constant)
+            ]
+
+        leaving, hand_overs = place(module, flow.block)
+        fallbacks = (*flow.fallbacks, *leaving)
+        placement = Placement(
+            "neural_engine", self.device, fallbacks, is_hardware=False, hand_overs=hand_overs
+        )
+        return _Executable(PlannedExecutable(Plan(flow.block, planner, constant), placement))
+
+    def _rounded(self, op: ops.Op, step: Step) -> Step:
+        if not op.does_arithmetic:
+            return step
+
+        def run(call: Call, *operands: Array) -> list[Array]:
+            results = step.run(call, *operands)
+            if self._observer:
+                self._observer(op, operands, results)
+            return list(map(to_half, results))
+
+        return Step(run, step.inputs, step.outputs)
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+@dataclass(frozen=True)
+class _Executable:
+    inner: PlannedExecutable
+
+    @property
+    def placement(self) -> Placement:
+        return self.inner.placement
+
+    def run(self, call: Call, states: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
+        # On every call, as the caller may have written to it.
+        for state in states:
+            round_in_place(state.on_host())
+        return self.inner.run(call, states, [Buffer(to_half(x.read())) for x in inputs])

@@ -1,0 +1,43 @@
+"""`corelane lint`: what the Neural Engine would make of an asset."""
+
+from collections import Counter
+
+import typer
+
+from corelane import AIModelAsset
+from corelane.errors import InputError
+from corelane.lint import lint_function
+from corelane_cli import options
+from corelane_cli.assets import choose_function, read_arrays
+from corelane_cli.display import print_table
+
+
+def lint(
+    asset: options.Asset,
+    inputs: options.Inputs = None,
+    function: options.Function = None,
+    state: options.State = None,
+) -> None:
+    """Report the ops that would leave the Neural Engine and, given inputs, where fp16 fails.
+
+    This is an emulation. It exits with 1 if the inputs show a hazard.
+    """
+    program = AIModelAsset.load(asset).program
+    if state and not inputs:
+        raise InputError("--state needs --inputs")
+    names = [choose_function(program, function)] if inputs or function else program.functions
+    for name in names:
+        arguments = read_arrays(program, name, inputs, state) if inputs else None
+        placement, hazards = lint_function(program, name, arguments)
+        print(f"function {name} on {placement.device}")
+        print(f"ops that leave: {len(placement.fallbacks)}; hand-overs: {placement.hand_overs}")
+        if placement.fallbacks:
+            rows = Counter((one.op, one.location, one.reason) for one in placement.fallbacks)
+            print_table(["count", "op", "source", "why"], [(n, *row) for row, n in rows.items()])
+        if inputs:
+            print(
+                "\n".join(map(str, hazards))
+                or "On these inputs nothing overflows, and no mask holds -inf."
+            )
+        if hazards:
+            raise typer.Exit(1)
