@@ -5,7 +5,7 @@ READY := $(VENV)/.installed
 PEERS := build/peers
 PYTEST := $(BIN)/pytest --numprocesses auto --compute-unit-kind all
 
-.PHONY: demo test lint conformance bench
+.PHONY: demo test lint conformance bench reference
 
 demo: $(READY)
 	$(BIN)/corelane units
@@ -26,7 +26,12 @@ conformance: $(READY)
 
 bench: $(READY) $(PEERS)
 	$(BIN)/python -m benchmarks.cpu_speed
+	$(BIN)/python -m benchmarks.gpu_speed
+	$(BIN)/python -m benchmarks.emulation_speed
 	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.op_test_speed
+
+reference: $(READY)
+	$(BIN)/python -m tests.op_reference > docs/ops.md
 
 # Apart from the environment, so that nothing else can come to depend on a peer.
 $(PEERS): | $(READY)

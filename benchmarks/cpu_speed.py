@@ -19,29 +19,13 @@ import numpy as np
 import onnxruntime
 import torch
 
+from benchmarks import contenders
 from benchmarks.timing import Speedup, milliseconds, take_turns
 from benchmarks.workloads import WORKLOADS, Workload
 from corelane.runtime import AIModel, SpecializationOptions
 from corelane_torch import TorchConverter
 
 TARGET = 0.9
-LARGEST_ERROR = 1e-4
-
-
-def eager(workload: Workload) -> Callable[[], Any]:
-    return torch.no_grad()(lambda: workload.model(**workload.inputs).numpy())
-
-
-def corelane_cpu(workload: Workload, folder: Path, threads: int) -> Callable[[], Any]:
-    program = TorchConverter().add_exported_program(workload.export()).to_coreai()
-    program.optimize()
-    asset = program.save_asset(folder / "model.aimodel")
-    options = SpecializationOptions.cpu_only().with_threads(threads).with_fallback(allowed=False)
-    loop = asyncio.new_event_loop()
-    function = loop.run_until_complete(AIModel.load(asset.path, options)).load_function("main")
-    inputs, state = {name: x.numpy() for name, x in workload.inputs.items()}, function.make_state()
-    (output,) = function.desc.output_names
-    return lambda: loop.run_until_complete(function(inputs, state))[output].numpy()
 
 
 class _BuffersAsArguments(torch.nn.Module):
@@ -83,49 +67,28 @@ def onnx_runtime(workload: Workload, folder: Path, threads: int) -> Callable[[],
 
 def measure(name: str, rounds: int, threads: int) -> bool:
     workload = WORKLOADS[name]()
+    options = SpecializationOptions.cpu_only().with_threads(threads).with_fallback(allowed=False)
     with tempfile.TemporaryDirectory() as folder:
-        contenders = {
-            "cpu": corelane_cpu(workload, Path(folder), threads),
+        runs = {
+            "cpu": contenders.on_unit(workload, contenders.save(workload, Path(folder)), options),
             "onnx": onnx_runtime(workload, Path(folder), threads),
-            "eager": eager(workload),
+            "eager": contenders.eager(workload),
         }
-        expected = contenders["eager"]()
-        errors = {
-            k: np.abs(f() - expected).max() / np.abs(expected).max() for k, f in contenders.items()
-        }
-        if not max(errors.values()) <= LARGEST_ERROR:
-            raise SystemExit(
-                f"{name}: wrong answers, by these shares of the largest value: {errors}"
-            )
-        seconds = take_turns(contenders, rounds)
-    against_onnx, against_eager = (Speedup(seconds["cpu"], seconds[k]) for k in ("onnx", "eager"))
-    cells = [
-        name,
-        milliseconds(seconds["cpu"]),
-        against_onnx,
-        against_eager,
-        f"{errors['cpu']:.0e}",
-    ]
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-    return against_onnx.ratio >= TARGET
+        errors = contenders.check_answers(runs, runs["eager"]())
+        seconds = take_turns(runs, rounds)
+    speedups = [Speedup(seconds["cpu"], seconds[peer]) for peer in ("onnx", "eager")]
+    contenders.print_row(name, milliseconds(seconds["cpu"]), *speedups, f"{errors['cpu']:.0e}")
+    return speedups[0].ratio >= TARGET
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
-    arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workloads {sorted(unknown)}; choose from {', '.join(WORKLOADS)}")
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
+    arguments = contenders.parse_arguments(parser, rounds=30)
     torch.set_num_threads(arguments.threads)
-
-    print("| model | cpu, ms | against ONNX Runtime | against eager | error |")
-    print("|---|---|---|---|---|")
-    names = arguments.workloads or WORKLOADS
-    missed = [name for name in names if not measure(name, arguments.rounds, arguments.threads)]
+    contenders.print_headings("model", "cpu, ms", "against ONNX Runtime", "against eager", "error")
+    settings = arguments.rounds, arguments.threads
+    missed = [name for name in arguments.workloads if not measure(name, *settings)]
     print(f"\nBelow {TARGET}x ONNX Runtime: {', '.join(missed) or 'none'}")
 
 

@@ -61,3 +61,18 @@ WRAPPERS = {
     "kthvalue": by_what_indices_point_at(1),
     "mode": by_what_indices_point_at(0),
 }
+
+
+RANDOM = ()
+
+
+def refusal(name, dtype):
+    return None
+
+
+def beyond_fp16(name, dtype):
+    return None
+
+
+def export_failure(name, dtype):
+    return None

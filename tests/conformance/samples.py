@@ -8,7 +8,8 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-DTYPES = ["float32", "float16", "bfloat16", "int32", "int64", "uint8", "bool", "complex64"]
+MAIN_DTYPES = ["float32", "float16", "int32", "bool"]
+DTYPES = [*MAIN_DTYPES, "bfloat16", "int64", "uint8", "complex64"]
 OPS = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
 
 

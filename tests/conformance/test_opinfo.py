@@ -1,7 +1,7 @@
 """PyTorch's own samples of each op: the right answer, or a refusal that names op and line.
 
 By default a seeded slice runs: a few samples of every op, in one dtype each. `--every-sample`
-runs all samples in all dtypes.
+runs all dtypes, and all samples of the main ones.
 """
 
 import random
@@ -11,11 +11,11 @@ from functools import lru_cache
 import pytest
 import torch
 
-from tests.conformance.exceptions import NOT_EXPORTED, WRAPPERS, expected_refusal
+from tests.conformance import exceptions
 from tests.conformance.harness import convert_samples, judge
-from tests.conformance.samples import DTYPES, OPS, samples_of, supports
+from tests.conformance.samples import DTYPES, MAIN_DTYPES, OPS, samples_of, supports
 
-SAMPLES_IN_A_SLICE = 3
+IN_A_SLICE, IN_OTHER_DTYPES = 3, 4
 
 
 class Refused(Exception):
@@ -26,6 +26,10 @@ class NotExported(Exception):
     pass
 
 
+class BeyondFp16(Exception):
+    pass
+
+
 def pytest_generate_tests(metafunc):
     cases = []
     for name in OPS:
@@ -33,36 +37,51 @@ def pytest_generate_tests(metafunc):
         if dtypes and not metafunc.config.getoption("every_sample"):
             weights = [4 if dtype == "float32" else 1 for dtype in dtypes]
             dtypes = random.Random(name).choices(dtypes, weights)
-        cases += [pytest.param(name, dtype, marks=marks(name, dtype)) for dtype in dtypes]
+        cases += [(name, dtype) for dtype in dtypes]
     metafunc.parametrize(("name", "dtype"), cases)
 
 
-def marks(name, dtype):
-    if reason := expected_refusal(name, dtype):
-        return [pytest.mark.xfail(raises=Refused, reason=reason)]
-    if dtype in NOT_EXPORTED.get(name, ()):
-        return [pytest.mark.xfail(raises=NotExported, reason="torch.export takes no sample of it")]
-    return []
+def expected_failure(name, dtype, unit):
+    if unit == "neural_engine" and (reason := exceptions.beyond_fp16(name, dtype)):
+        return BeyondFp16, reason
+    if reason := exceptions.refusal(name, dtype):
+        return Refused, reason
+    if reason := exceptions.export_failure(name, dtype):
+        return NotExported, reason
+    return None
 
 
 @lru_cache(maxsize=2)
-def converted(name, dtype, most):
-    """Kept for the op's test on the next unit."""
-    samples = samples_of(name, getattr(torch, dtype), WRAPPERS.get(name))
-    if most and len(samples) > most:
-        samples = random.Random(0).sample(samples, most)
-    return convert_samples(samples, keep_64_bit=dtype in ("int64", "float64"))
+def converted(name, dtype, exact_in_fp16, *limits):
+    """Kept for the op's test on the next unit. Each limit picks from what the one before left."""
+    wrap = exceptions.WRAPPERS.get(name)
+    samples = samples_of(name, getattr(torch, dtype), wrap, exact_in_fp16=exact_in_fp16)
+    for most in limits:
+        samples = random.Random(0).sample(samples, most) if len(samples) > most else samples
+    return convert_samples(samples, keep_64_bit=dtype == "int64")
 
 
 async def test_op(name, dtype, compute_unit_kind, request, record_property):
-    is_slice = not request.config.getoption("every_sample")
-    verdict = await judge(converted(name, dtype, is_slice * SAMPLES_IN_A_SLICE), compute_unit_kind)
-    if is_slice and not verdict.refusals and (marks(name, dtype) or not verdict.passed):
-        # What is expected of the op may only show in its other samples.
-        verdict = await judge(converted(name, dtype, None), compute_unit_kind, until_refused=True)
-    record_property("conformance", (name, dtype, compute_unit_kind, verdict.status, verdict.passed))
+    unit = compute_unit_kind
+    if expected := expected_failure(name, dtype, unit):
+        request.applymarker(pytest.mark.xfail(raises=expected[0], reason=expected[1], strict=True))
+    is_rounded = unit == "neural_engine" and dtype in ("float32", "bfloat16")
+    limits = [] if dtype in MAIN_DTYPES and not is_rounded else [IN_OTHER_DTYPES]
+    key = name, dtype, is_rounded, *limits
 
-    assert not verdict.wrong, "\n".join(verdict.wrong)
+    if request.config.getoption("every_sample"):
+        verdict = await judge(converted(*key), unit)
+    else:
+        verdict = await judge(converted(*key, IN_A_SLICE), unit)
+        has_shown = verdict.wrong or (verdict.refusals and expected and expected[0] is Refused)
+        if not has_shown and (expected or not verdict.passed):
+            # What is expected of the op may only show in its other samples.
+            stop_early = bool(expected) and expected[0] is Refused
+            verdict = await judge(converted(*key), unit, until_refused=stop_early)
+    record_property("conformance", (name, dtype, unit, verdict.status, verdict.passed))
+
+    if verdict.wrong:
+        raise (BeyondFp16 if unit == "neural_engine" else AssertionError)("\n".join(verdict.wrong))
     for refusal in verdict.refusals:
         assert re.search(r"\S+\s+(at )?\S+\.py:\d+", refusal), f"no op and line in: {refusal}"
     if verdict.refusals:

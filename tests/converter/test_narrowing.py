@@ -10,6 +10,7 @@ from corelane_torch import TorchConverter
 from tests.support import convert, module
 
 LARGE = torch.tensor([2**30 + 1, 2**30 + 3])
+BEYOND_FP16 = pytest.mark.xfail_on_unit("neural_engine", reason="the float is inf in fp16 already")
 
 
 @pytest.mark.parametrize(
@@ -24,11 +25,11 @@ LARGE = torch.tensor([2**30 + 1, 2**30 + 3])
         (lambda x: x @ x, LARGE),
         (lambda x: x**4, torch.tensor([1000])),
         (lambda x: x << 33, torch.tensor([1])),
-        (lambda x: (x * 1e10).long(), torch.ones(2)),
+        pytest.param(lambda x: (x * 1e10).long(), torch.ones(2), marks=BEYOND_FP16),
         (lambda x: x[:1].scatter_add(0, x * 0, x), LARGE),
         (lambda x: x * (x[0].item() * 4), LARGE),
         (lambda x: x.exp(), torch.tensor([100.0], dtype=torch.float64)),
-        (lambda x: x * x, torch.tensor([1e30], dtype=torch.float64)),
+        pytest.param(lambda x: x * x, torch.tensor([1e30], dtype=torch.float64), marks=BEYOND_FP16),
     ],
 )
 async def test_overflow_is_refused_and_the_remedy_works(function, x):

@@ -226,3 +226,32 @@ def test_an_unrelated_run_imports_nothing_heavy(pytester):
         def test_it(): assert not {"torch", "numpy", "xdsl", "corelane"} & set(sys.modules)
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_flags_that_refuse_an_emulation_or_a_fallback(project):
+    write(
+        project,
+        """
+def test_plain(): validate_numerical_output_sync(model=torch.nn.ReLU(), input=torch.ones(2))
+
+def test_metal():
+    from corelane_torch import TorchMetalKernel
+    kernel = TorchMetalKernel("twice", ["x"], ["y"], "y[0] = 2 * x[0];", lambda x: 2 * x)
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            one = (1, 1, 1)
+            return kernel(x, threads_per_grid=one, threads_per_thread_group=one, result_shapes=[[1]])
+    validate_numerical_output_sync(model=Model(), x=torch.ones(1), custom_kernels=[kernel])
+""",
+    )
+    units = "--compute-unit-kind", "cpu,neural_engine"
+    result = project.runpytest(*units)
+    result.assert_outcomes(passed=4)
+    result.stdout.fnmatch_lines(
+        [
+            "corelane: neural_engine (*emulation*)",
+            "on cpu, the Metal source of twice was not executed*(1 test)",
+        ]
+    )
+    project.runpytest(*units, "--no-fallback").assert_outcomes(passed=2, failed=2)
+    project.runpytest(*units, "--require-hardware").assert_outcomes(passed=2, failed=2)

@@ -17,7 +17,7 @@ from corelane.runtime import AIModel, SpecializationOptions
 
 async def main(unit):
     options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
-    model = await AIModel.load("model.aimodel", options.with_fallback(allowed=False))
+    model = await AIModel.load("model.aimodel", options.with_fallback(allowed=unit == "neural_engine"))
     function = model.load_function("main")
     (output,) = (await function(dict(np.load("in.npz")), function.make_state())).values()
     np.save(unit, output.numpy())
@@ -38,13 +38,17 @@ def test_workload_matches_eager(name, tmp_path):
     with torch.no_grad():
         expected = workload.model(**workload.inputs).numpy()
 
-    units = ["interpreter", "cpu"]
+    units = ["interpreter", "cpu", "gpu", "neural_engine"]
     done = run_python("-c", RUNNER, *units, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     for unit in units:
         actual = np.load(tmp_path / f"{unit}.npy")
         assert actual.shape == expected.shape
-        assert np.abs(actual - expected).max() <= 1e-4 * np.abs(expected).max(), unit
+        error = np.abs(actual - expected) / np.abs(expected).max()
+        if unit == "neural_engine":
+            assert -20 * np.log10(np.sqrt(np.mean(error**2))) >= 40, "PSNR in dB"
+        else:
+            assert error.max() <= 1e-4, unit
 
 
 def test_generation_equals_transformers(tmp_path):

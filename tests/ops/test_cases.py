@@ -12,6 +12,15 @@ from tests.cases import CASES
 NEEDS_64_BITS = "int_product_above_2_31"
 
 
+def cases(*left_out):
+    overflows = pytest.mark.xfail_on_unit("neural_engine", reason="its mask is -inf in fp16")
+    return [
+        pytest.param(name, marks=[overflows] * (name == "attention_lowest_float_mask"))
+        for name in CASES
+        if name not in left_out
+    ]
+
+
 async def validate(name, **options):
     case = CASES[name]()
     await validate_numerical_output(
@@ -25,12 +34,12 @@ async def validate(name, **options):
 
 
 @pytest.mark.parametrize("optimize", [True, False], ids=["optimized", "as_lowered"])
-@pytest.mark.parametrize("name", [name for name in CASES if name != NEEDS_64_BITS])
+@pytest.mark.parametrize("name", cases(NEEDS_64_BITS))
 async def test_case(name, optimize):
     await validate(name, run_optimize_passes=optimize)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", cases())
 async def test_case_decomposed_in_64_bits(name):
     await validate(
         name,

@@ -79,7 +79,11 @@ ON_IMAGES = {
 
 @pytest.mark.parametrize("name", ON_IMAGES)
 async def test_other_sizes(name):
-    calls = [{"x": torch.randn(n, 2, h, w)} for n, h, w in ((3, 8, 10), (2, 13, 7), (4, 6, 20))]
+    # Exact in fp16, so that rounding the input cannot reorder it.
+    calls = [
+        {"x": torch.randn(n, 2, h, w).half().float()}
+        for n, h, w in ((3, 8, 10), (2, 13, 7), (4, 6, 20))
+    ]
     shapes = {"x": dict.fromkeys((0, 2, 3), Dim.DYNAMIC)}
     await validate_numerical_output(
         model=module(ON_IMAGES[name]), calls=calls, dynamic_shapes=shapes

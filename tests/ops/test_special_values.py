@@ -20,21 +20,30 @@ BINARY = """add sub mul div floor_divide remainder fmod pow maximum minimum fmax
     logaddexp copysign eq ne lt le gt ge"""
 
 
+def beyond_fp16(*values):
+    reason = "it needs more range or precision than fp16 has"
+    return pytest.param(*values, marks=pytest.mark.xfail_on_unit("neural_engine", reason=reason))
+
+
 def each(library, names):
     """One output an op, named after it."""
     functions = [getattr(library, name) for name in names.split()]
     return {"model": module(lambda xs: [f(*xs) for f in functions]), "output_names": names.split()}
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
-    ("library", "names"), [(torch, UNARY), (F, ACTIVATIONS)], ids=["math", "nn"]
+    "dtype", [beyond_fp16(torch.float32), torch.float16, beyond_fp16(torch.bfloat16)], ids=str
 )
-async def test_unary(library, names, dtype):
-    await validate_numerical_output(**each(library, names), xs=[VALUES.to(dtype)], atol=1e-7)
+async def test_unary(dtype):
+    await validate_numerical_output(**each(torch, UNARY), xs=[VALUES.to(dtype)], atol=1e-7)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+async def test_activations(dtype):
+    await validate_numerical_output(**each(F, ACTIVATIONS), xs=[VALUES.to(dtype)], atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [beyond_fp16(torch.float32), torch.float16], ids=str)
 async def test_binary(dtype):
     pairs = torch.cartesian_prod(VALUES, VALUES[:-5]).to(dtype)
     await validate_numerical_output(**each(torch, BINARY), xs=list(pairs.T), atol=1e-7)
@@ -90,8 +99,9 @@ async def test_signs_of_zeros(specialization_options):
     "function",
     [
         lambda x: (F.layer_norm(x, (4096,)), F.rms_norm(x, (4096,)), F.group_norm(x[None], 2)),
-        lambda x: (x.logsumexp(1), x.mean(), x.std(1), x.norm(dim=1), x.log_softmax(1)),
-        lambda x: (x.abs().clamp(max=1).sum(1), (x > 0).half().cumsum(1), x * 1e-6 * 1e5),
+        lambda x: (x.logsumexp(1), x.mean(), x.log_softmax(1)),
+        beyond_fp16(lambda x: (x.std(1), x.norm(dim=1), x * 1e-6 * 1e5)),
+        lambda x: (x.abs().clamp(max=1).sum(1), (x > 0).half().cumsum(1)),
         lambda x: F.scaled_dot_product_attention(*[x.reshape(1, 2, 16, 256)] * 3),
     ],
 )
@@ -104,7 +114,9 @@ async def test_half_precision_overflows_where_pytorch_does():
     await validate_numerical_output(model=model, x=torch.tensor([300.0, 3.0]).half())
 
 
-@pytest.mark.parametrize("hidden", [-INF, torch.finfo(torch.float32).min, -1e9])
+@pytest.mark.parametrize(
+    "hidden", [-INF, beyond_fp16(torch.finfo(torch.float32).min), beyond_fp16(-1e9)]
+)
 @pytest.mark.parametrize("mask_shape", [(3, 5), (2, 1, 1, 5), (2, 4, 3, 5), (3, 1)])
 async def test_attention_with_rows_that_are_all_masked(hidden, mask_shape):
     mask = torch.where(torch.rand(mask_shape) < 0.4, hidden, 0)
@@ -114,6 +126,7 @@ async def test_attention_with_rows_that_are_all_masked(hidden, mask_shape):
     await validate_numerical_output(model=model, q=q, k=k, mask=mask)
 
 
+@pytest.mark.xfail_on_unit("neural_engine", reason="fp16 has steps of 1/16 near 100")
 async def test_norms_of_data_far_from_zero():
     model = nn.Sequential(
         nn.Identity(), module(lambda x: (F.layer_norm(x + x, (64,)), F.group_norm(x, 2)))

@@ -21,6 +21,11 @@ def path(tmp_path):
         (None, "interpreter", "NumPy"),
         (SpecializationOptions.cpu_only(), "cpu", "ONNX Runtime"),
         (SpecializationOptions.default().with_threads(1), "cpu", "ONNX Runtime"),
+        (
+            SpecializationOptions.from_preferred_compute_unit_kind(ComputeUnitKind.gpu()),
+            "gpu",
+            "MLX",
+        ),
     ],
 )
 async def test_options_choose_the_unit(path, options, unit, device):

@@ -102,11 +102,12 @@ def _reflected(x: Tensor) -> tuple[Tensor, Tensor]:
 def lgamma(x: Tensor) -> Tensor:
     z, angle = _reflected(x)
     is_small = z < _SHIFT
-    rising = math.prod((z + k for k in range(1, _SHIFT)), start=z)
+    # In two halves, each of which fits in fp16.
+    rising = b.log(z * (z + 1) * (z + 2)) + b.log((z + 3) * (z + 4) * (z + 5))
     w = b.where(is_small, z + _SHIFT, z)
     series = _polynomial(1 / (w * w), [1 / 12, -1 / 360, 1 / 1260]) / w
     stirling = (w - 0.5) * (b.log(w) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
-    positive = b.where(is_small, stirling - b.log(rising), stirling)
+    positive = b.where(is_small, stirling - rising, stirling)
     result = b.where(x < 0, b.log(math.pi / abs(b.sin(angle))) - positive, positive)
     return b.where(_is_pole(x), np.inf, b.where((x == 1) | (x == 2), 0, result))
 

@@ -45,7 +45,6 @@ KERNELS: dict[type[ops.Op], Kernel] = {
     ops.Add: mx.add,
     ops.Sub: mx.subtract,
     ops.Mul: mx.multiply,
-    ops.Pow: mx.power,
     ops.Maximum: mx.maximum,
     ops.Minimum: mx.minimum,
     ops.And: mx.logical_and,
@@ -150,6 +149,14 @@ def modulo(x: mx.array, y: mx.array) -> Any:
         return _truncating_divmod(x, y, may_overflow=True)[1]
     rest = mx.remainder(mx.abs(x), mx.abs(y))
     return mx.where(1 / x < 0, -rest, rest)
+
+
+@kernel(ops.Pow)
+def power(x: mx.array, y: mx.array) -> mx.array:
+    if device_dtype(x) not in dtypes.SIGNED:
+        return mx.power(x, y)
+    reciprocal = mx.where(mx.equal(mx.abs(x), 1), mx.power(x, y & 1), 0)
+    return mx.where(y < 0, reciprocal, mx.power(x, mx.maximum(y, 0)))
 
 
 @kernel(ops.Range)
