@@ -4,26 +4,21 @@ python -m benchmarks.cpu_speed [WORKLOAD ...] [--rounds N] [--threads N]
 """
 
 import argparse
-import asyncio
-import logging
 import os
 import tempfile
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-import numpy as np
 import onnxruntime
 import torch
 
 from benchmarks import contenders
 from benchmarks.timing import Speedup, milliseconds, take_turns
 from benchmarks.workloads import WORKLOADS, Workload
-from corelane.runtime import AIModel, SpecializationOptions
-from corelane_torch import TorchConverter
+from corelane.runtime import SpecializationOptions
 
 TARGET = 0.9
 

@@ -240,7 +240,8 @@ def test_metal():
     class Model(torch.nn.Module):
         def forward(self, x):
             one = (1, 1, 1)
-            return kernel(x, threads_per_grid=one, threads_per_thread_group=one, result_shapes=[[1]])
+            return kernel(x, threads_per_grid=one, threads_per_thread_group=one,
+                          result_shapes=[[1]])
     validate_numerical_output_sync(model=Model(), x=torch.ones(1), custom_kernels=[kernel])
 """,
     )

@@ -17,7 +17,8 @@ from corelane.runtime import AIModel, SpecializationOptions
 
 async def main(unit):
     options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
-    model = await AIModel.load("model.aimodel", options.with_fallback(allowed=unit == "neural_engine"))
+    options = options.with_fallback(allowed=unit == "neural_engine")
+    model = await AIModel.load("model.aimodel", options)
     function = model.load_function("main")
     (output,) = (await function(dict(np.load("in.npz")), function.make_state())).values()
     np.save(unit, output.numpy())

@@ -104,6 +104,13 @@ def test_a_large_weight_is_folded_where_the_result_replaces_it():
     assert weight_bytes(program) == weight.nbytes
 
 
+def test_composites_of_constants_fold():
+    program = convert(lambda x: x + (torch.arange(3) * 0.7).floor().log1p(), torch.ones(3))
+    program.optimize()
+    assert "invoke" not in str(program)
+    assert "dense<[0.000000e+00, 0.000000e+00, 6.931472e-01]>" in str(program)
+
+
 def test_an_unknown_pass():
     with pytest.raises(IRError, match="no pass 'fold'; the passes are dead-code"):
         example()[0].optimize(["fold"])

@@ -4,13 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+from torch._prims_common import is_contiguous_for_memory_format_or_false
+from torch.fx import Node
+
 from corelane.errors import ConversionError
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Size, Tensor
 from corelane.ir.dtypes import DType
+from corelane_torch.dtypes import static_value
 from corelane_torch.lowerings.common import static
-from corelane_torch.registry import aten, lowers
+from corelane_torch.registry import aten, example_of, lowers
 
 
 def _step(length: Size, count: Size, factor: float | None, corners: bool, dtype: DType) -> Tensor:
@@ -23,13 +28,31 @@ def _step(length: Size, count: Size, factor: float | None, corners: bool, dtype:
 
 
 def _nearest(offset: float) -> Callable[..., Tensor]:
-    def resize(x: Tensor, axis: int, count: Size, factor: float | None, corners: bool) -> Tensor:
+    def resize(
+        x: Tensor, axis: int, count: Size, factor: float | None, snaps: Tensor | bool
+    ) -> Tensor:
         length = b.size(x, axis)
         step = _step(length, count, factor, False, dtypes.float32)
+        if factor and not offset:
+            is_whole = b.asarray(snaps & ((count == length) | (count == 2 * length)), dtypes.bool_)
+            step = b.where(is_whole, _step(length, count, None, False, dtypes.float32), step)
         source = ((b.arange(count).astype(dtypes.float32) + offset) * step).astype(dtypes.int32)
         return b.take(x, b.minimum(source, length - 1), axis)
 
     return resize
+
+
+def _snaps(counts: Sequence[Size], node: Node) -> Tensor | bool:
+    """Whether torch ignores the factor on an axis that keeps or doubles its size.
+
+    One of its two kernels does: the one for small images, and for channels that come last.
+    """
+    example = example_of(node.all_input_nodes[0])
+    layout = {2: torch.channels_last, 3: torch.channels_last_3d}.get(len(counts))
+    is_last = layout and is_contiguous_for_memory_format_or_false(example, memory_format=layout)
+    if is_last and (static_value(example.shape[1]) or 4) > 3:
+        return True
+    return len(counts) == 2 and counts[0] + counts[1] <= 128
 
 
 def _triangle(distance: Tensor) -> Tensor:
@@ -95,24 +118,23 @@ def _antialias(weight: Callable[[Tensor], Tensor], radius: int) -> Callable[...,
 
 
 def _register(packet: Any, resize_axis: Callable[..., Tensor], *, interpolates: bool) -> None:
-    def resize(x: Tensor, counts: Sequence[Size], *settings: Any) -> Tensor:
-        corners, *factors = settings if interpolates else (False, *settings)
+    def resize(x: Tensor, counts: Sequence[Size], *settings: Any, node: Node) -> Tensor:
+        # The option is `align_corners` for interpolation, and `snaps` for nearest neighbours.
+        option, *factors = settings if interpolates else (_snaps(counts, node), *settings)
         if interpolates and x.dtype not in dtypes.FLOAT:
             raise ConversionError(f"torch rounds {x.dtype} in its own way: cast to float first")
         result = b.widen(x) if interpolates else x
-        for axis, count, factor in reversed(
-            list(zip(range(2, x.ndim), counts, factors, strict=True))
-        ):
-            result = resize_axis(result, axis, count, factor, corners)
+        for axis in reversed(range(len(counts))):
+            result = resize_axis(result, 2 + axis, counts[axis], factors[axis], option)
         return result.astype(x.dtype)
 
     def resize_by_size_or_factor(
-        x: Tensor, counts: Sequence[Size] | None, *settings: Any
+        x: Tensor, counts: Sequence[Size] | None, *settings: Any, node: Node
     ) -> Tensor:
         *corners, factors = settings
         if counts is None:
             counts = list(map(_scaled, b.sizes(x)[2:], factors))
-        return resize(x, counts, *corners, *(factors or [None] * len(counts)))
+        return resize(x, counts, *corners, *(factors or [None] * len(counts)), node=node)
 
     lowers(packet.default)(resize)
     lowers(packet.vec)(resize_by_size_or_factor)

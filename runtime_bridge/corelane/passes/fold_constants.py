@@ -3,12 +3,13 @@
 from collections import Counter
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from corelane.ir import builder as b
 from corelane.ir import ops
 from corelane.ir.dtypes import Array
 from corelane.ir.header import ASSERTION
-from corelane.ir.module import Module
+from corelane.ir.module import Module, ops_of
 from corelane.ir.types import Spec, spec_of
 from corelane.passes.rewrite import erase, rewrite
 from corelane.units.interpreter.kernels import KERNELS, OP_FAILURES, evaluate
@@ -47,14 +48,14 @@ def fold_constants(module: Module) -> None:
         operands = [v for v in map(module.constant_value, op.operands) if v is not None]
         if len(operands) < len(op.operands) or not is_worth_storing(op, spec_of(op.result)):
             return None
-        if (result := _try_to_evaluate(op, operands)) is None:
+        if (result := _try_to_evaluate(module, op, operands)) is None:
             return None
         folded = b.constant(result)
         if isinstance(folded.value.owner, ops.Constant):
             readers[folded.value.owner.resource] += 1
         return folded
 
-    rewrite(module, tuple(KERNELS), fold)
+    rewrite(module, (*KERNELS, ops.Invoke), fold)
 
     for op in module.walk():
         composite = module.composite_of(op)
@@ -63,9 +64,22 @@ def fold_constants(module: Module) -> None:
             erase(op)
 
 
-def _try_to_evaluate(op: ops.Op, operands: list[Array]) -> Array | None:
+def _try_to_evaluate(module: Module, op: ops.Op, operands: list[Array]) -> Array | None:
+    if isinstance(op, ops.Constant):
+        return module.constant_value(op.result)
+    if type(op) is ops.Invoke and len(op.results) == 1 and not op.has_effects:
+        return _try_to_call(module, module.graphs[op.callee], operands)
     try:
-        return evaluate(op, operands)
+        return evaluate(op, operands) if type(op) in KERNELS else None
     except OP_FAILURES:
         # It is left to fail at run time, and only if its branch is taken.
         return None
+
+
+def _try_to_call(module: Module, graph: ops.Graph, arguments: list[Array]) -> Array | None:
+    values: dict[SSAValue, Array] = dict(zip(graph.body.args, arguments, strict=True))
+    for op in ops_of(graph.body)[:-1]:
+        if (result := _try_to_evaluate(module, op, [values[v] for v in op.operands])) is None:
+            return None
+        values[op.result] = result
+    return values[graph.returned[0]]

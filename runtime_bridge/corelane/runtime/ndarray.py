@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from concurrent.futures import Future
 from enum import StrEnum
@@ -103,7 +104,7 @@ def _on_device(data: Any) -> Any:
     if not isinstance(data, mx.array) or data.dtype == mx.float64:
         return to_device(np.array(to_numpy(data), order="C"))
     # Only the thread that made a lazy array can evaluate it.
-    mx.eval(shared := mx.array(data))
+    mx.eval(shared := copy.copy(data))
     return shared
 
 

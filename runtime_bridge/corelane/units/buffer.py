@@ -26,10 +26,11 @@ class Buffer:
 
     def on_host(self) -> Array:
         """Move the data to the host if it is not there, and return it to read or write."""
-        if not isinstance(data := self.data, np.ndarray):
-            with MOVING:
-                self.data = data = to_host(self.data)
-        return data
+        if isinstance(self.data, np.ndarray):
+            return self.data
+        with MOVING:
+            self.data = moved = to_host(self.data)
+        return moved
 
     def read(self) -> Array:
         """The data to read, wherever it is and stays."""

@@ -36,7 +36,9 @@ def fallback(op: ops.Op, reason: str) -> Fallback:
 
 
 def failure(op: ops.Op, problem: object) -> ExecutionError:
-    what = "a check" if op.has_effects else op.name
+    # A composite's graph is named after it, with a hash at the end.
+    name = op.callee.rpartition("_")[0] if isinstance(op, ops.Invoke) else op.name
+    what = "a check" if op.has_effects else name
     return ExecutionError(f"{what} at {location_of(op)} failed: {problem}")
 
 

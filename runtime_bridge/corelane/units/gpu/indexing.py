@@ -1,6 +1,7 @@
 """Slices, gathers and scatters. A bad index would read or write any memory, so each is checked."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import mlx.core as mx
@@ -38,7 +39,7 @@ def _written(x: mx.array, key: Any, update: mx.array, shape: Sequence[int]) -> m
     if tuple(update.shape) != tuple(shape):
         raise ValueError(f"cannot write shape {update.shape} over shape {tuple(shape)}")
     # A second name for the same memory, which MLX reuses if the first is gone by then.
-    result = mx.array(x)
+    result = copy(x)
     result[key] = update
     return result
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from functools import lru_cache
 from typing import Any
 
@@ -106,7 +107,7 @@ class _Executable:
                 # Also after a failure, which an earlier check may explain better.
                 checks.settle()
         # An MLX array is a value, so a new name for one is as good as a copy.
-        return [mx.array(x) if isinstance(x, mx.array) else to_device(np.array(x)) for x in results]
+        return [copy(x) if isinstance(x, mx.array) else to_device(np.array(x)) for x in results]
 
 
 def _trace(plan: Plan) -> Callable[[Checks, list[Any]], list[Any]]:

@@ -62,14 +62,14 @@ class NeuralEngineUnit:
         return _Executable(PlannedExecutable(Plan(flow.block, planner, constant), placement))
 
     def _rounded(self, op: ops.Op, step: Step) -> Step:
-        if not op.does_arithmetic:
+        if not op.does_arithmetic and not self._observer:
             return step
 
         def run(call: Call, *operands: Array) -> list[Array]:
             results = step.run(call, *operands)
             if self._observer:
                 self._observer(op, operands, results)
-            return list(map(to_half, results))
+            return list(map(to_half, results) if op.does_arithmetic else results)
 
         return Step(run, step.inputs, step.outputs)
 
