@@ -8,6 +8,16 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 
+class Exempt:
+    """These ops, in every dtype or `only` in some, are expected to fail for this reason."""
+
+    def __init__(self, reason, names, only=""):
+        self.reason, self.names, self.dtypes = reason, set(names.split()), only.split()
+
+    def covers(self, name, dtype):
+        return name in self.names and (dtype in self.dtypes or not self.dtypes)
+
+
 def ignoring_values(op):
     """For uninitialised memory, only the shape and dtype are defined."""
     return lambda *args, **kwargs: torch.zeros_like(op(*args, **kwargs))
@@ -19,6 +29,8 @@ def by_what_indices_point_at(position_of_dim):
     def wrap(op):
         def call(x, *args, **kwargs):
             values, indices = op(x, *args, **kwargs)
+            if kwargs.get("stable"):
+                return values, indices
             dim = kwargs.get("dim", args[position_of_dim] if len(args) > position_of_dim else -1)
             indices = indices if indices.ndim == x.ndim else indices.unsqueeze(dim)
             return values, x.gather(dim, indices)
@@ -52,6 +64,7 @@ def against_float32(op):
 UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
 ROUNDED_AT_EVERY_STEP = """
     grid_sampler_2d grid_sampler_3d nn.functional.grid_sample nn.functional.soft_margin_loss
+    matrix_exp native_layer_norm
 """
 
 WRAPPERS = {
@@ -59,6 +72,7 @@ WRAPPERS = {
     **dict.fromkeys(ROUNDED_AT_EVERY_STEP.split(), against_float32),
     "topk": by_what_indices_point_at(1),
     "kthvalue": by_what_indices_point_at(1),
+    "sort": by_what_indices_point_at(0),
     "mode": by_what_indices_point_at(0),
 }
 

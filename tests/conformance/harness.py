@@ -5,8 +5,6 @@ import io
 import logging
 from dataclasses import dataclass, field
 
-import torch
-
 from corelane.errors import ConversionError, ExecutionError, InputError
 from corelane.runtime import SpecializationOptions
 from corelane_testing import Call, TemporaryModelAsset
@@ -41,12 +39,12 @@ class Verdict:
 class _Converted:
     """A batch's program and recording, or why there is none. It is split to find a culprit."""
 
-    def __init__(self, samples, keep_64_bit, tolerance, dynamic):
-        self.samples, self.settings = samples, (keep_64_bit, tolerance, dynamic)
+    def __init__(self, samples, keep_64_bit):
+        self.samples, self.keep_64_bit = samples, keep_64_bit
         self.refusal = self.program = self._parts = None
         self._was_tried = False
 
-    def _convert(self, keep_64_bit, tolerance, dynamic):
+    def _convert(self):
         if self._was_tried:
             return
         self._was_tried, samples, was_exported = True, self.samples, []
@@ -56,14 +54,13 @@ class _Converted:
             return exported
 
         tensors = [sample.tensors for sample in samples]
-        shapes = [[_every_axis_dynamic(x) for x in own] for own in tensors] if dynamic else None
         try:
             with _quietly():
                 self.program, self.recording = convert_and_record(
                     Batch(samples),
-                    [Call({"tensors": tensors}, dynamic_shapes=shapes and {"tensors": shapes})],
-                    tolerance,
-                    converter=TorchConverter(keep_64_bit=keep_64_bit),
+                    [Call({"tensors": tensors})],
+                    Tolerance(),
+                    converter=TorchConverter(keep_64_bit=self.keep_64_bit),
                     prepare=note_export,
                 )
         except ConversionError as error:
@@ -79,7 +76,7 @@ class _Converted:
     def parts(self):
         size = 1 if len(self.samples) <= 6 or self.refusal else 6
         self._parts = self._parts or [
-            _Converted(self.samples[start : start + size], *self.settings)
+            _Converted(self.samples[start : start + size], self.keep_64_bit)
             for start in range(0, len(self.samples), size)
         ]
         return self._parts
@@ -87,7 +84,7 @@ class _Converted:
     async def judge(self, unit, verdict, until_refused):
         if until_refused and verdict.refusals:
             return
-        self._convert(*self.settings)
+        self._convert()
         refusal, wrong = self.refusal, []
         if self.program:
             with TemporaryModelAsset(self.program) as asset:
@@ -110,9 +107,9 @@ class _Converted:
             verdict.not_exported += 1
 
 
-def convert_samples(samples, *, keep_64_bit=False, atol=None, rtol=None, dynamic=False):
+def convert_samples(samples, *, keep_64_bit):
     return [
-        _Converted(samples[start : start + BATCH_SIZE], keep_64_bit, Tolerance(atol, rtol), dynamic)
+        _Converted(samples[start : start + BATCH_SIZE], keep_64_bit)
         for start in range(0, len(samples), BATCH_SIZE)
     ]
 
@@ -122,10 +119,6 @@ async def judge(batches, unit, *, until_refused=False):
     for batch in batches:
         await batch.judge(unit, verdict, until_refused)
     return verdict
-
-
-def _every_axis_dynamic(tensor):
-    return dict.fromkeys(range(tensor.ndim), torch.export.Dim.AUTO)
 
 
 async def _falls_back(asset, unit):

@@ -9,21 +9,23 @@ MARKS = {
     "partly": "p",
     "refused": "✗",
     "not exported": "e",
+    "beyond fp16": "h",
     "wrong": "!",
 }
 
 INTRODUCTION = """# Op support
 
 `make conformance` writes this page from PyTorch {torch}'s OpInfo samples; see
-[Testing corelane](contributing.md#conformance) for the method. Each cell has one mark a unit, in
+[Working on corelane](contributing.md#conformance) for the method. Each cell has one mark a unit, in
 the order {units}.
 
 | Mark | Meaning |
 |---|---|
 | ✓ | Every sample that exports gives PyTorch's answer. |
-| f | The same, but for some samples the unit hands an op to the interpreter. |
+| f | The same, but for some samples `cpu` or `gpu` hands an op to the interpreter. |
 | p | Some samples give PyTorch's answer, and the others are refused by op and line. |
 | ✗ | Every sample is refused by op and line. |
+| h | On `neural_engine`: some sample needs more range or precision than fp16 has. |
 | e | `torch.export` takes no sample. |
 | ! | A wrong answer. |
 
@@ -59,15 +61,15 @@ class SupportTable:
         lines = [INTRODUCTION.format(torch=torch.__version__.split("+")[0], units=", ".join(units))]
         lines += ["## Summary", "", "Of the ops that export and are not random:", ""]
         lines += [
-            row("dtype", "unit", "ops", "pass every sample", "refused", "wrong", "samples passed"),
-            row(*["---"] * 7),
+            row("dtype", "unit", "ops", "pass every sample", "refused", "beyond fp16", "wrong", "samples passed"),
+            row(*["---"] * 8),
         ]
         for dtype in DTYPES:
             for unit in units:
                 cells = [
                     by_unit
                     for (n, d), by_unit in self.statuses.items()
-                    if d == dtype and n not in RANDOM
+                    if d == dtype and n not in RANDOM.names
                 ]
                 count = Counter(cell.get(unit, "not exported") for cell in cells)
                 total, good = (
@@ -83,6 +85,7 @@ class SupportTable:
                         total,
                         share,
                         refused,
+                        count["beyond fp16"],
                         count["wrong"],
                         self.samples[dtype, unit],
                     )

@@ -42,16 +42,18 @@ def pytest_generate_tests(metafunc):
 
 
 def expected_failure(name, dtype, unit):
-    if unit == "neural_engine" and (reason := exceptions.beyond_fp16(name, dtype)):
-        return BeyondFp16, reason
-    if reason := exceptions.refusal(name, dtype):
-        return Refused, reason
-    if reason := exceptions.export_failure(name, dtype):
-        return NotExported, reason
-    return None
+    for kind, table in (
+        (NotExported, exceptions.NOT_EXPORTED),
+        (BeyondFp16, exceptions.BEYOND_FP16 if unit == "neural_engine" else []),
+        (Refused, exceptions.REFUSED),
+    ):
+        for entry in table:
+            if entry.covers(name, dtype):
+                return kind, entry.reason
+    return None, None
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def converted(name, dtype, exact_in_fp16, *limits):
     """Kept for the op's test on the next unit. Each limit picks from what the one before left."""
     wrap = exceptions.WRAPPERS.get(name)
@@ -63,25 +65,26 @@ def converted(name, dtype, exact_in_fp16, *limits):
 
 async def test_op(name, dtype, compute_unit_kind, request, record_property):
     unit = compute_unit_kind
-    if expected := expected_failure(name, dtype, unit):
-        request.applymarker(pytest.mark.xfail(raises=expected[0], reason=expected[1], strict=True))
+    expected, reason = expected_failure(name, dtype, unit)
+    if expected:
+        request.applymarker(pytest.mark.xfail(raises=expected, reason=reason, strict=True))
     is_rounded = unit == "neural_engine" and dtype in ("float32", "bfloat16")
     limits = [] if dtype in MAIN_DTYPES and not is_rounded else [IN_OTHER_DTYPES]
-    key = name, dtype, is_rounded, *limits
+    attempts = [limits] if request.config.getoption("every_sample") else [[*limits, IN_A_SLICE], limits]
+    if expected is Refused and limits:
+        attempts.append([])
 
-    if request.config.getoption("every_sample"):
-        verdict = await judge(converted(*key), unit)
-    else:
-        verdict = await judge(converted(*key, IN_A_SLICE), unit)
-        has_shown = verdict.wrong or (verdict.refusals and expected and expected[0] is Refused)
-        if not has_shown and (expected or not verdict.passed):
-            # What is expected of the op may only show in its other samples.
-            stop_early = bool(expected) and expected[0] is Refused
-            verdict = await judge(converted(*key), unit, until_refused=stop_early)
-    record_property("conformance", (name, dtype, unit, verdict.status, verdict.passed))
+    # What is expected of an op may only show among more of its samples.
+    for number, attempt in enumerate(attempts):
+        batches = converted(name, dtype, is_rounded, *attempt)
+        verdict = await judge(batches, unit, until_refused=number > 0 and expected is Refused)
+        if verdict.wrong or (verdict.refusals if expected is Refused else verdict.passed and not expected):
+            break
+    status = "beyond fp16" if verdict.wrong and expected is BeyondFp16 else verdict.status
+    record_property("conformance", (name, dtype, unit, status, verdict.passed))
 
     if verdict.wrong:
-        raise (BeyondFp16 if unit == "neural_engine" else AssertionError)("\n".join(verdict.wrong))
+        raise (BeyondFp16 if expected is BeyondFp16 else AssertionError)("\n".join(verdict.wrong))
     for refusal in verdict.refusals:
         assert re.search(r"\S+\s+(at )?\S+\.py:\d+", refusal), f"no op and line in: {refusal}"
     if verdict.refusals:

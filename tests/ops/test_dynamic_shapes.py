@@ -72,6 +72,7 @@ ON_IMAGES = {
     ),
     "masked write": lambda x: x.index_put((x > 0,), x[x > 0] * 2),
     "repeat_interleave": lambda x: x.repeat_interleave((x[0, 0, 0] > 0).long() + 1, 3),
+    "join": lambda x: torch.cat([x.nonzero_static(size=2), torch.ones(2, 1).long()], 1),
     "unique": lambda x: x.round().unique(return_inverse=True, return_counts=True),
     "aranges": lambda x: (torch.arange(x.shape[2], 1, -2), torch.arange(0.5, x.shape[3], 0.75)),
 }

@@ -41,13 +41,9 @@ def _simplify(op: ops.Op) -> Tensor | None:
 def _only_adds_to_the_type(x: Tensor, cast: Spec) -> bool:
     """Whether the op that made `x` can itself declare the sizes that a cast of it records."""
     is_refinement = x.dtype == cast.dtype and x.shape != cast.shape == unify(x.shape, cast.shape)
-    owner = x.value.owner
-    return (
-        is_refinement
-        and isinstance(owner, ops.Op)
-        and bool(owner.signature)
-        and x.value.has_one_use()
-    )
+    # For other ops, Apple's verifier may insist on exactly the type that it infers.
+    takes_sizes = isinstance(x.value.owner, ops.Slice | ops.Reshape | ops.BroadcastTo)
+    return is_refinement and takes_sizes and x.value.has_one_use()
 
 
 def _same(x: Tensor, reshaped: Spec) -> bool:

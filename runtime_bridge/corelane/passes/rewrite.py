@@ -29,8 +29,8 @@ def rewrite(module: Module, kinds: Any, rule: Callable[[Any], Tensor | None]) ->
 
 
 def _may_replace(old: SSAValue, new: SSAValue) -> bool:
-    """Branches, loops and signatures need exactly the type that they declare."""
-    needs_exact = ops.Terminator | ops.While
+    """Branches, loops, signatures and joins need exactly the types that they were built on."""
+    needs_exact = ops.Terminator | ops.While | ops.Concat
     return old.type == new.type or not any(isinstance(u.operation, needs_exact) for u in old.uses)
 
 

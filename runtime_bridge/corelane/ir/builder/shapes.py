@@ -22,6 +22,7 @@ from corelane.ir.builder.core import (
 )
 from corelane.ir.builder.elementwise import maximum, minimum, where
 from corelane.ir.dtypes import DType
+from corelane.ir.ops.shape import with_size
 from corelane.ir.types import normalize_axes, normalize_axis
 
 
@@ -137,7 +138,11 @@ def broadcast_arrays(*tensors: Tensor) -> list[Tensor]:
 def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     axis = normalize_axis(axis, tensors[0].ndim)
     pieces = [x for x in tensors if x.shape[axis] != 0] or tensors[:1]
-    return emit(ops.Concat, axis, *pieces) if len(pieces) > 1 else pieces[0]
+    if len(pieces) == 1:
+        return pieces[0]
+    # Apple's verifier wants the other sizes spelled alike, where one piece knows more of them.
+    shared = with_size(ops.Concat.infer(axis, *(x.spec for x in pieces)).shape, axis, None)
+    return emit(ops.Concat, axis, *(refine(x, shared) for x in pieces))
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
