@@ -40,6 +40,15 @@ def by_what_indices_point_at(position_of_dim):
     return wrap
 
 
+def by_what_it_sorts(op):
+    def call(x, *args, **kwargs):
+        order = op(x, *args, **kwargs)
+        dim = kwargs.get("dim", args[0] if args else -1)
+        return order if kwargs.get("stable") else x.gather(dim, order)
+
+    return call
+
+
 def against_float32(op):
     """PyTorch rounds at every step of these in half precision, and corelane only at the end. So
     the reference is PyTorch's float32 result, rounded once.
@@ -73,20 +82,197 @@ WRAPPERS = {
     "topk": by_what_indices_point_at(1),
     "kthvalue": by_what_indices_point_at(1),
     "sort": by_what_indices_point_at(0),
+    "argsort": by_what_it_sorts,
     "mode": by_what_indices_point_at(0),
 }
 
 
-RANDOM = ()
+RANDOM = Exempt(
+    "it is random",
+    """bernoulli cauchy exponential geometric log_normal multinomial
+    nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d
+    nn.functional.dropout3d nn.functional.feature_alpha_dropout.with_train
+    nn.functional.fractional_max_pool2d nn.functional.fractional_max_pool3d
+    nn.functional.rrelu normal normal.in_place normal.number_mean pca_lowrank rand_like
+    randint randint_like randn randn_like svd_lowrank uniform""",
+)
 
+REFUSED = [
+    RANDOM,
+    Exempt(
+        "PyTorch interpolates uint8 with a rounding of its own",
+        """_upsample_bilinear2d_aa nn.functional.interpolate.bicubic
+        nn.functional.interpolate.bilinear nn.functional.upsample_bilinear""",
+        only="uint8",
+    ),
+    Exempt(
+        "PyTorch's metadata and its kernel disagree on a result's dtype",
+        "_native_batch_norm_legit",
+        only="float16",
+    ),
+    Exempt(
+        "a special function that has no lowering",
+        """igamma igammac special.airy_ai special.bessel_j0 special.bessel_j1 special.bessel_y0
+        special.bessel_y1 special.chebyshev_polynomial_t special.chebyshev_polynomial_u
+        special.chebyshev_polynomial_v special.chebyshev_polynomial_w
+        special.hermite_polynomial_h special.hermite_polynomial_he
+        special.laguerre_polynomial_l special.legendre_polynomial_p
+        special.modified_bessel_k0 special.modified_bessel_k1
+        special.scaled_modified_bessel_k0 special.scaled_modified_bessel_k1
+        special.shifted_chebyshev_polynomial_t special.shifted_chebyshev_polynomial_u
+        special.shifted_chebyshev_polynomial_v special.shifted_chebyshev_polynomial_w
+        special.spherical_bessel_j0""",
+    ),
+    Exempt("an integer range with fractional bounds", "arange", only="int32"),
+    Exempt(
+        "export bounds the result by the size before broadcasting, and its own check fails",
+        "masked_select",
+    ),
+    Exempt("it needs a float's bits, which the dialect cannot see", "frexp hash_tensor nextafter"),
+    Exempt(
+        "it needs a matrix factorisation",
+        """geqrf linalg.cond linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh
+        linalg.householder_product linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve
+        linalg.lu linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve
+        linalg.matrix_rank.hermitian linalg.pinv linalg.pinv.hermitian linalg.pinv.singular
+        linalg.qr linalg.solve_ex linalg.svd linalg.svdvals linalg.tensorinv
+        linalg.tensorsolve lu lu_solve lu_unpack norm.nuc ormqr pinverse qr svd""",
+    ),
+    Exempt("it needs a matrix factorisation", "linalg.matrix_rank linalg.norm", only="float32"),
+    Exempt(
+        "it needs a matrix factorisation",
+        "linalg.matrix_norm linalg.norm.subgradients_at_zero",
+        only="float32 complex64",
+    ),
+    Exempt(
+        "it, or an op that it decomposes into, has no lowering",
+        """_segment_reduce.lengths _segment_reduce.offsets histogram histogramdd
+        nn.functional.linear_cross_entropy.chunked tensor_split""",
+    ),
+    Exempt(
+        "it, or an op that it decomposes into, has no lowering",
+        "nn.functional.linear_cross_entropy.chunked_none",
+        only="float32 float16",
+    ),
+    Exempt(
+        "some samples use dropout, which is random", "nn.functional.multi_head_attention_forward"
+    ),
+    Exempt(
+        "some samples use dropout, which is random",
+        "nn.functional.scaled_dot_product_attention",
+        only="float32 float16",
+    ),
+    Exempt("the dialect has no complex32 or complex128", "chalf"),
+    Exempt("the dialect has no complex32 or complex128", "complex view_as_complex", only="float16"),
+    Exempt("the dialect has no complex32 or complex128", "cdouble", only="int64"),
+    Exempt(
+        "the dialect has the op it needs only for floats",
+        """nn.functional.avg_pool1d nn.functional.avg_pool2d nn.functional.avg_pool3d
+        nn.functional.conv1d nn.functional.conv2d nn.functional.conv3d
+        nn.functional.conv_transpose1d nn.functional.conv_transpose2d
+        nn.functional.conv_transpose3d nn.functional.local_response_norm""",
+        only="int64",
+    ),
+    Exempt(
+        "the dialect has the op it needs only for real numbers",
+        """acos acosh asin asinh atan atanh cholesky cumprod expm1 linalg.cholesky
+        linalg.cholesky_ex linalg.det linalg.slogdet linalg.vander log1p logaddexp
+        logcumsumexp logdet logsumexp masked.cumprod masked.prod matrix_exp
+        nn.functional.conv1d nn.functional.conv2d nn.functional.conv3d
+        nn.functional.conv_transpose1d nn.functional.conv_transpose2d
+        nn.functional.conv_transpose3d nn.functional.rms_norm nn.functional.silu.complex
+        prod sigmoid""",
+        only="complex64",
+    ),
+    Exempt("unique rows, along a dim, have no lowering", "unique unique_consecutive"),
+]
 
-def refusal(name, dtype):
-    return None
+NOT_EXPORTED = [
+    Exempt(
+        "torch.export takes none of its samples",
+        """allclose corrcoef cov equal jiterator_2inputs_2outputs
+        jiterator_4inputs_with_extra_args jiterator_binary jiterator_binary_return_by_ref
+        jiterator_unary linalg.lstsq linalg.lstsq.grad_oriented nn.functional.ctc_loss
+        nn.functional.gaussian_nll_loss sparse.mm.reduce sparse.sampled_addmm to_sparse""",
+    ),
+    Exempt("torch.export takes none of its samples", "item", only="complex64"),
+]
 
-
-def beyond_fp16(name, dtype):
-    return None
-
-
-def export_failure(name, dtype):
-    return None
+BEYOND_FP16 = [
+    Exempt(
+        "a result, or a step on the way, is beyond the range of fp16",
+        "nn.functional.cosine_embedding_loss",
+        only="bool",
+    ),
+    Exempt("a result, or a step on the way, is beyond the range of fp16", "abs", only="complex64"),
+    Exempt(
+        "a result, or a step on the way, is beyond the range of fp16",
+        "dist linalg.vector_norm",
+        only="float16",
+    ),
+    Exempt(
+        "a result, or a step on the way, is beyond the range of fp16",
+        """polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
+        polygamma.polygamma_n_3 polygamma.polygamma_n_4
+        special.polygamma.special_polygamma_n_0""",
+        only="float32",
+    ),
+    Exempt(
+        "a result, or a step on the way, is beyond the range of fp16",
+        "__rpow__ matrix_exp pow",
+        only="float32 bfloat16",
+    ),
+    Exempt(
+        "a result, or a step on the way, is beyond the range of fp16",
+        "nn.functional.soft_margin_loss",
+        only="float32 float16 bfloat16",
+    ),
+    Exempt(
+        "a result, or a step on the way, is beyond the range of fp16",
+        "float_power",
+        only="float32 float16 int32 bfloat16 uint8",
+    ),
+    Exempt(
+        "a result, or a step on the way, is beyond the range of fp16",
+        "special.erfcx",
+        only="float32 int32 int64",
+    ),
+    Exempt(
+        "a result, or a step on the way, is beyond the range of fp16",
+        "nn.functional.poisson_nll_loss",
+        only="int32",
+    ),
+    Exempt(
+        "a result, or a step on the way, is beyond the range of fp16",
+        "nn.functional.triplet_margin_loss nn.functional.triplet_margin_with_distance_loss",
+        only="uint8",
+    ),
+    Exempt(
+        "it magnifies the rounding of a step to fp16",
+        """polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
+        polygamma.polygamma_n_3 polygamma.polygamma_n_4
+        special.polygamma.special_polygamma_n_0""",
+        only="bfloat16",
+    ),
+    Exempt(
+        "it magnifies the rounding of a step to fp16",
+        "nn.functional.multi_head_attention_forward",
+        only="float16",
+    ),
+    Exempt(
+        "it magnifies the rounding of a step to fp16", "grid_sampler_2d", only="float32 float16"
+    ),
+    Exempt(
+        "it magnifies the rounding of a step to fp16",
+        "grid_sampler_3d nn.functional.grid_sample",
+        only="float32 float16 bfloat16",
+    ),
+    Exempt("it magnifies the rounding of a step to fp16", "sinc", only="int32 bool int64 uint8"),
+    Exempt(
+        "it magnifies the rounding of a step to fp16",
+        "nn.functional.pairwise_distance",
+        only="uint8",
+    ),
+    Exempt("rounding to fp16 crosses a whole number", "byte", only="complex64"),
+    Exempt("rounding to fp16 crosses a whole number", "logspace.tensor_overload", only="int32"),
+]

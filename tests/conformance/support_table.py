@@ -61,7 +61,16 @@ class SupportTable:
         lines = [INTRODUCTION.format(torch=torch.__version__.split("+")[0], units=", ".join(units))]
         lines += ["## Summary", "", "Of the ops that export and are not random:", ""]
         lines += [
-            row("dtype", "unit", "ops", "pass every sample", "refused", "beyond fp16", "wrong", "samples passed"),
+            row(
+                "dtype",
+                "unit",
+                "ops",
+                "pass every sample",
+                "refused",
+                "beyond fp16",
+                "wrong",
+                "samples passed",
+            ),
             row(*["---"] * 8),
         ]
         for dtype in DTYPES:

@@ -70,7 +70,9 @@ async def test_op(name, dtype, compute_unit_kind, request, record_property):
         request.applymarker(pytest.mark.xfail(raises=expected, reason=reason, strict=True))
     is_rounded = unit == "neural_engine" and dtype in ("float32", "bfloat16")
     limits = [] if dtype in MAIN_DTYPES and not is_rounded else [IN_OTHER_DTYPES]
-    attempts = [limits] if request.config.getoption("every_sample") else [[*limits, IN_A_SLICE], limits]
+    attempts = (
+        [limits] if request.config.getoption("every_sample") else [[*limits, IN_A_SLICE], limits]
+    )
     if expected is Refused and limits:
         attempts.append([])
 
@@ -78,7 +80,9 @@ async def test_op(name, dtype, compute_unit_kind, request, record_property):
     for number, attempt in enumerate(attempts):
         batches = converted(name, dtype, is_rounded, *attempt)
         verdict = await judge(batches, unit, until_refused=number > 0 and expected is Refused)
-        if verdict.wrong or (verdict.refusals if expected is Refused else verdict.passed and not expected):
+        if verdict.wrong or (
+            verdict.refusals if expected is Refused else verdict.passed and not expected
+        ):
             break
     status = "beyond fp16" if verdict.wrong and expected is BeyondFp16 else verdict.status
     record_property("conformance", (name, dtype, unit, status, verdict.passed))

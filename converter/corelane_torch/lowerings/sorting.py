@@ -138,7 +138,8 @@ def bincount(x: Tensor, weights: Tensor | None, minlength: Size, *, dtype: DType
 
 @lowers(aten.histc.default)
 def histc(x: Tensor, bins: int, min: float, max: float) -> Tensor:
-    values = b.widen(b.flatten(x))
+    # Not widened: in half precision, torch's rounding decides which bin an element is in.
+    values = b.flatten(x)
     low, high = b.asarray(min, values.dtype), b.asarray(max, values.dtype)
     if min == max and x.spec.size != 0:
         low, high = b.amin(values), b.amax(values)
@@ -146,7 +147,7 @@ def histc(x: Tensor, bins: int, min: float, max: float) -> Tensor:
     low, high = low - margin, high + margin
     inside = (values >= low) & (values <= high)
     index = b.where(inside, (values - low) * bins / (high - low), 0).astype(dtypes.int32)
-    empty, ones = b.full([bins], 0, values.dtype), inside.astype(values.dtype)
+    empty, ones = b.full([bins], 0, dtypes.int32), inside.astype(dtypes.int32)
     return b.put_along_axis(empty, b.minimum(index, bins - 1), ones, 0, combine="add").astype(
         x.dtype
     )
