@@ -177,7 +177,7 @@ REFUSED = [
         "the dialect has the op it needs only for real numbers",
         """acos acosh asin asinh atan atanh cholesky cumprod expm1 linalg.cholesky
         linalg.cholesky_ex linalg.det linalg.slogdet linalg.vander log1p logaddexp
-        logcumsumexp logdet logsumexp masked.cumprod masked.prod matrix_exp
+        logcumsumexp logdet logsumexp masked.cumprod masked.logsumexp masked.prod matrix_exp
         nn.functional.conv1d nn.functional.conv2d nn.functional.conv3d
         nn.functional.conv_transpose1d nn.functional.conv_transpose2d
         nn.functional.conv_transpose3d nn.functional.rms_norm nn.functional.silu.complex
