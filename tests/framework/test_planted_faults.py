@@ -76,7 +76,13 @@ async def test_no_fault_passes(plant):
     await validate()
 
 
-@pytest.mark.parametrize("name", FAULTS)
+FINE = pytest.mark.xfail_on_unit("neural_engine", reason="it tests float32's tolerance, not 1%")
+NEED_FLOAT32 = ("output off by 1000", "relative error of 1e-3")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[FINE] * (name in NEED_FLOAT32)) for name in FAULTS]
+)
 async def test_a_planted_fault_fails(plant, name, compute_unit_kind):
     fault, message = FAULTS[name]
     plant(fault)
@@ -98,6 +104,7 @@ async def test_a_softmax_of_all_zeros_fails_however_small_its_values():
         )
 
 
+@FINE
 async def test_a_masks_large_values_hide_no_error():
     converter = with_lowering("aten::relu", lambda x: b.relu(x) * 1.01)
     model = module(lambda x: x.relu().masked_fill(torch.arange(100) > 4, -1e9))
