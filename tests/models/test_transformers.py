@@ -6,7 +6,7 @@ import transformers as hf
 
 from corelane_testing import validate_numerical_output
 
-pytestmark = pytest.mark.unit_independent
+DRIFTS = pytest.mark.xfail_on_unit("neural_engine", reason="fp16 rounding adds up over 52 layers")
 
 LAYERS = {
     "hidden_size": 32,
@@ -113,12 +113,16 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=DRIFTS if name == "mobilenet_v2" else ()) for name in MODELS],
+)
 async def test_model(name):
     model, inputs = MODELS[name]()
     await validate_numerical_output(model=model.eval(), inputs=inputs)
 
 
+@pytest.mark.unit_independent
 @pytest.mark.parametrize("name", ["bert", "llama"])
 async def test_model_with_dynamic_batch_and_length(name):
     batch, length = (
