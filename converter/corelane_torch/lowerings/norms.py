@@ -122,6 +122,8 @@ def batch_norm(
     eps: float,
     cudnn_enabled: bool = False,
 ) -> Tensor:
+    if x.spec.size == 0:
+        return x
     if training:
         mean, variance = _batch_moments(x)
     channels = [b.size(x, 1)]
