@@ -19,6 +19,11 @@ def pytest_configure(config):
         config.pluginmanager.register(SupportTable(path))
 
 
+def pytest_collectstart():
+    # Tables of cases draw their tensors when their module is imported.
+    torch.manual_seed(0)
+
+
 @pytest.fixture(autouse=True)
 def _stay_in_the_real_dialect(monkeypatch):
     to_coreai, optimize = TorchConverter.to_coreai, AIProgram.optimize

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from corelane.assets import portable
+from corelane.assets import formats, portable
 from corelane.errors import AssetError
 from corelane.ir.module import Module
 from corelane.ir.text import parse_module, print_module
@@ -78,11 +78,16 @@ class AIModelAsset:
     @classmethod
     def load(cls, path: StrPath) -> AIModelAsset:
         """Check an asset's hashes and graphs, and map its weights from disk."""
-        return cls(Path(path).absolute(), portable.load(Path(path)))
+        return cls(Path(path).absolute(), formats.load(Path(path)))
 
     @property
     def path(self) -> Path:
         return self._path
+
+    @property
+    def initial_state_path(self) -> Path | None:
+        """The file beside an asset in Apple's format that holds its initial state, if any."""
+        return None
 
     @property
     def program(self) -> AIProgram:

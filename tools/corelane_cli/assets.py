@@ -1,4 +1,4 @@
-"""Commands that make, run and show programs."""
+"""Commands that run and show programs."""
 
 import json
 import sys
@@ -20,29 +20,6 @@ from corelane_cli import options
 from corelane_cli.display import format_size, print_table, progress
 from corelane_testing.context import Strictness
 from corelane_testing.run_lines import optimize_text
-
-
-def convert(
-    source: options.Source,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The asset to write.")],
-    optimize: Annotated[bool, typer.Option(help="Run the optimisation passes.")] = True,
-    keep_64_bit: options.Keep64Bit = False,
-) -> None:
-    """Convert a PyTorch program, and save it as an asset."""
-    with progress(3) as begin:
-        begin("Loading")
-        from corelane_torch import TorchConverter
-        from corelane_torch.loading import load_source
-
-        exported = load_source(source).exported
-        begin("Converting")
-        program = TorchConverter(keep_64_bit=keep_64_bit).add_exported_program(exported).to_coreai()
-        if optimize:
-            program.optimize()
-        begin("Saving")
-        program.save_asset(output)
-    size = format_size(sum(file.stat().st_size for file in output.iterdir()))
-    print(f"wrote {output} (portable, {size})")
 
 
 def run(
@@ -165,3 +142,6 @@ def opt(
 def units() -> None:
     """List the compute units, and what runs each on this machine."""
     print_table(["unit", "runs on"], [(kind, describe_unit(kind)) for kind in all_kinds()])
+
+
+COMMANDS = (run, inspect, opt, units)

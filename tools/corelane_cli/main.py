@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from corelane.errors import CorelaneError
-from corelane_cli import assets, comparing, linting
+from corelane_cli import assets, comparing, converting, linting
 from corelane_testing.compare import MismatchError
 
 app = typer.Typer(
@@ -17,14 +17,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    assets.convert,
-    assets.run,
-    assets.inspect,
+    *converting.COMMANDS,
+    *assets.COMMANDS,
     comparing.check,
     comparing.replay,
     linting.lint,
-    assets.opt,
-    assets.units,
 ):
     app.command()(command)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from corelane.assets import portable
+from corelane.assets import formats
 from corelane.errors import InputError, UnitUnavailableError
 from corelane.ir.module import Module
 from corelane.runtime.descriptors import InferenceFunctionDescriptor, list_names
@@ -44,7 +44,7 @@ class AIModel:
         specialization_options: SpecializationOptions | None = None,
     ) -> AIModel:
         """Read an asset and compile it for a unit, by default the interpreter."""
-        return await cls._compile(lambda: portable.load(Path(path)), specialization_options)
+        return await cls._compile(lambda: formats.load(Path(path)), specialization_options)
 
     @classmethod
     async def _compile(

@@ -106,12 +106,12 @@ def log_softmax(g: Segment, input: Value, axis: int, **_: Any) -> Any:
 
 
 def _plain_attention(
-    query: Spec, key: Spec, is_causal: bool, window_size: int, scale: float = 1, **_: Any
+    query: Spec, key: Spec, is_causal: bool, window_size: int, scale: float = 1, **others: Any
 ) -> bool:
     # ONNX lines a causal mask up with the first key and the composite with the last; and it
     # scales queries and keys by the square root of the scale.
     is_square = query.shape[2] is not None and query.shape[2] == key.shape[2]
-    return not window_size and (is_square or not is_causal) and scale > 0
+    return not window_size and (is_square or not is_causal) and scale > 0 and "sinks" not in others
 
 
 @fused("scaled_dot_product_attention", _plain_attention)
