@@ -138,3 +138,14 @@ def test_a_failed_save_leaves_the_old_asset(program, tmp_path, monkeypatch):
 def test_text_has_no_weights_to_save(program, tmp_path):
     with pytest.raises(AssetError, match="no data for the weight encoder"):
         AIProgram.parse(str(program)).save_asset(tmp_path / "m")
+
+
+def test_an_asset_in_apples_format_is_replaced_too(program, tmp_path):
+    (tmp_path / "file").write_bytes(b"ML\xefR...")
+    (folder := tmp_path / "folder").mkdir()
+    (folder / "metadata.json").write_text("{}")
+    with pytest.raises(AssetError, match="left alone"):
+        program.save_asset(folder)
+    (folder / "main.mlirb").write_bytes(b"ML\xefR...")
+    for path in tmp_path.iterdir():
+        assert sorted(contents(program.save_asset(path).path)) == FILES

@@ -10,8 +10,8 @@ from corelane.units import Placement, load_unit
 class Relay:
     device = "the interpreter under another name"
 
-    def compile(self, module, entry_point, *, threads):
-        self.run = load_unit("interpreter").compile(module, entry_point, threads=threads).run
+    def compile(self, module, entry_point, settings):
+        self.run = load_unit("interpreter").compile(module, entry_point, settings).run
         self.placement = Placement("relay", self.device, is_hardware=False)
         return self
 """

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,7 +66,7 @@ class Format:
 
     def is_only_content_of(self, folder: Path) -> bool:
         """Whether replacing the folder would lose nothing but an earlier save."""
-        names = _without_litter(entry.name for entry in folder.iterdir())
+        names = names_in(folder)
         if not names:
             return True
         if MANIFEST not in names or not names <= {MANIFEST, *self.files}:
@@ -74,7 +74,13 @@ class Format:
         return f'"{self.name}"'.encode() in (folder / MANIFEST).read_bytes()
 
 
-def _without_litter(names: Iterable[str]) -> set[str]:
+GRAPH, WEIGHTS = "graph.json", "weights.safetensors"
+ASSET = Format("corelane.asset", version=1, files=(GRAPH, WEIGHTS))
+
+
+def names_in(folder: Path) -> set[str]:
+    """What a folder holds, but for the files that file browsers leave everywhere."""
+    names = (entry.name for entry in folder.iterdir())
     return {name for name in names if name not in _LITTER and not name.startswith("._")}
 
 

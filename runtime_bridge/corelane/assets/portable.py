@@ -1,14 +1,12 @@
 """The portable asset: a manifest, the graphs and the weights, as a folder or as one file."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from corelane.assets import graph_json
 from corelane.assets.archive import read_archive, write_archive
-from corelane.assets.files import replacing
-from corelane.assets.manifest import MANIFEST, Format
+from corelane.assets.manifest import ASSET, GRAPH, MANIFEST, WEIGHTS
+from corelane.assets.saving import saving
 from corelane.assets.weights import read_weights, write_weights
 from corelane.errors import AssetError
 from corelane.ir import ops
@@ -17,40 +15,18 @@ from corelane.ir.module import Module
 from corelane.ir.resources import Resources
 from corelane.ir.verify import verify
 
-GRAPH, WEIGHTS = "graph.json", "weights.safetensors"
-ASSET = Format("corelane.asset", version=1, files=(GRAPH, WEIGHTS))
 _INITIAL_STATE = "initial_state/"
 
 
 def save_folder(module: Module, path: Path) -> None:
-    with _saving(path) as draft:
+    with saving(path) as draft:
         _write(module, draft)
 
 
 def save_file(module: Module, path: Path) -> None:
-    with _saving(path) as draft:
+    with saving(path) as draft:
         _write(module, folder := draft.with_name("members"))
         write_archive((folder / name for name in (MANIFEST, *ASSET.files)), draft)
-
-
-@contextmanager
-def _saving(path: Path) -> Iterator[Path]:
-    try:
-        if path.exists() and not _holds_only_an_asset(path):
-            raise AssetError(f"{path} exists and is not just an asset, so it was left alone")
-        with replacing(path.resolve()) as draft:
-            yield draft
-    except OSError as error:
-        raise AssetError(f"cannot save {path}: {error.strerror or error}") from None
-
-
-def _holds_only_an_asset(path: Path) -> bool:
-    if path.is_dir():
-        return ASSET.is_only_content_of(path)
-    try:
-        return path.stat().st_size == 0 or set(read_archive(path)) == {MANIFEST, *ASSET.files}
-    except ValueError:
-        return False
 
 
 def _write(module: Module, folder: Path) -> None:

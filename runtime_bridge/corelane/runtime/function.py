@@ -44,7 +44,6 @@ class InferenceFunction:
         Calls that share a state run one after another, in the order they were made. A cancelled
         call has either not begun or has finished. Inputs must not change until it returns.
         """
-        executable = self._model._executable(self.desc.name)
         given = {} if state is None else state
         states = arguments.select_states(self.desc, given, self._model._states)
         arrays = arguments.select_inputs(self.desc, {} if inputs is None else inputs)
@@ -53,9 +52,13 @@ class InferenceFunction:
         def stop_loops() -> None:
             call.cancelled = True
 
-        outputs = await run_in_thread(
-            lambda: self._run(executable, call, states, arrays), states.values(), stop_loops
-        )
+        executable = self._model._acquire(self.desc.name)
+        try:
+            outputs = await run_in_thread(
+                lambda: self._run(executable, call, states, arrays), states.values(), stop_loops
+            )
+        finally:
+            self._model._release()
         return dict(zip(self.desc._outputs, map(NDArray._wrap, outputs), strict=True))
 
     def _run(

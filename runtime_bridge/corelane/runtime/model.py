@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from corelane.runtime.options import SpecializationOptions
 from corelane.runtime.scheduler import run_in_thread
 from corelane.runtime.state import State, make_state
 from corelane.units import load_unit
-from corelane.units.base import Executable, Placement, Unit
+from corelane.units.base import Executable, Placement, Settings, Unit
 
 
 class AIModel:
@@ -29,13 +30,19 @@ class AIModel:
         self._states = {k: v for desc in self._descs.values() for k, v in desc._states.items()}
         self._initial_state = module.initial_state
 
-        self._executables = {
-            name: unit.compile(module, name, threads=options.threads if options else None)
-            for name in graphs
-        }
-        for name, executable in self._executables.items():
-            if options:
-                _require_allowed(name, executable.placement, options)
+        settings = (
+            Settings(options.threads, options.allow_activation_rounding) if options else Settings()
+        )
+        self._executables: dict[str, Executable] = {}
+        self._lock, self._calls_under_way, self._is_closed = threading.Lock(), 0, False
+        try:
+            for name in graphs:
+                self._executables[name] = unit.compile(module, name, settings)
+                if options:
+                    _require_allowed(name, self._executables[name].placement, options)
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
     async def load(
@@ -72,10 +79,28 @@ class AIModel:
 
     def close(self) -> None:
         """Free the compiled functions. Calls under way finish; later ones are an error."""
-        self._executables = {}
+        self._is_closed = True
+        self._release(calls=0)
+
+    def _acquire(self, name: str) -> Executable:
+        """The compiled function, which stays open until `_release`."""
+        with self._lock:
+            executable = self._executable(name)
+            self._calls_under_way += 1
+        return executable
+
+    def _release(self, calls: int = 1) -> None:
+        with self._lock:
+            self._calls_under_way -= calls
+            if self._calls_under_way or not self._is_closed:
+                return
+            finished, self._executables = self._executables, {}
+        for executable in finished.values():
+            if close := getattr(executable, "close", None):
+                close()
 
     def _executable(self, name: str) -> Executable:
-        if name not in self._executables:
+        if self._is_closed:
             raise InputError(
                 f"cannot use {name!r}: its model is closed, as by leaving `async with`"
             )

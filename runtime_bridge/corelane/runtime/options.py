@@ -41,6 +41,7 @@ class SpecializationOptions:
     threads: int | None = None
     allow_fallback: bool = True
     require_hardware: bool = False
+    allow_activation_rounding: bool = True
 
     @classmethod
     def cpu_only(cls) -> SpecializationOptions:
@@ -70,3 +71,7 @@ class SpecializationOptions:
     def with_hardware(self, *, required: bool) -> SpecializationOptions:
         """Say whether loading must fail where the unit is only a stand-in or an emulation."""
         return replace(self, require_hardware=required)
+
+    def with_activation_rounding(self, *, allowed: bool) -> SpecializationOptions:
+        """Say whether kernels on compressed weights may round activations to int8, for speed."""
+        return replace(self, allow_activation_rounding=allowed)

@@ -8,10 +8,10 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
 from corelane.errors import UnitUnavailableError
-from corelane.units.base import Call, Executable, Fallback, Placement, Unit
+from corelane.units.base import Call, Executable, Fallback, Placement, Settings, Unit
 from corelane.units.buffer import Buffer
 
-__all__ = ["Buffer", "Call", "Executable", "Fallback", "Placement", "Unit", "load_unit"]
+__all__ = ["Buffer", "Call", "Executable", "Fallback", "Placement", "Settings", "Unit", "load_unit"]
 
 _GROUP = "corelane.units"
 _BUILT_IN = {

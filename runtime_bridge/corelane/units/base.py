@@ -37,9 +37,23 @@ class Placement:
     hand_overs: int | None = None
     """On `neural_engine`: how often work would pass between the engine and other hardware."""
 
+    notes: tuple[str, ...] = ()
+    """Whatever else the user should know about how it runs."""
+
     def __str__(self) -> str:
-        lines = [f"  fell back: {fallback}" for fallback in self.fallbacks]
-        return "\n".join([f"{self.unit} ({self.device})", *lines])
+        lines = [*self.notes, *(f"fell back: {fallback}" for fallback in self.fallbacks)]
+        return "\n  ".join([f"{self.unit} ({self.device})", *lines])
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user asked of a unit. A unit ignores those that do not apply to it."""
+
+    threads: int | None = None
+    """The most threads for one call; `None` leaves it to the unit."""
+
+    may_round_activations: bool = True
+    """Whether a kernel on compressed weights may round its other operand to int8."""
 
 
 @dataclass
@@ -57,6 +71,8 @@ class Call:
 
 
 class Executable(Protocol):
+    """A compiled function. If it has a `close()`, that is called once, after its last call."""
+
     @property
     def placement(self) -> Placement: ...
 
@@ -77,4 +93,4 @@ class Unit(Protocol):
         """What runs this unit on this machine, in words."""
         ...
 
-    def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable: ...
+    def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable: ...

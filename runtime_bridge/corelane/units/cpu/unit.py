@@ -9,7 +9,7 @@ from corelane.errors import UnitUnavailableError
 from corelane.ir import ops
 from corelane.ir.module import Module, ops_of
 from corelane.ir.types import spec_of
-from corelane.units.base import Executable, Fallback, Placement
+from corelane.units.base import Executable, Fallback, Placement, Settings
 from corelane.units.cpu.fused import has_fused_kernel
 from corelane.units.cpu.onnx_graph import NoKernelError
 from corelane.units.cpu.segment import Segment
@@ -23,9 +23,9 @@ from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step
 class CpuUnit:
     device = f"ONNX Runtime {onnxruntime.__version__} on the CPU"
 
-    def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable:
+    def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
         flow = dataflow(module, entry_point, lambda call: has_fused_kernel(module, call))
-        planner = _Planner(module, flow.in_place, threads)
+        planner = _Planner(module, flow.in_place, settings.threads)
         try:
             plan = Plan(flow.block, planner, module.constant_value)
         except SessionError as error:

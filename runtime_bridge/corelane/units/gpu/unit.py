@@ -14,7 +14,7 @@ from corelane.errors import ExecutionError
 from corelane.ir import ops
 from corelane.ir.module import Module, walk
 from corelane.ir.types import spec_of
-from corelane.units.base import Call, Executable, Placement
+from corelane.units.base import Call, Executable, Placement, Settings
 from corelane.units.buffer import MOVING, Buffer, to_device
 from corelane.units.dataflow import dataflow
 from corelane.units.gpu.checks import Checks
@@ -40,7 +40,7 @@ class GpuUnit:
         self.device = f"MLX {mx.__version__} on {where}"  # type: ignore[attr-defined]
         self._weights: dict[str, Any] = {}
 
-    def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable:
+    def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
         return _THREAD.submit(self._compile, module, entry_point).result()
 
     def _compile(self, module: Module, entry_point: str) -> Executable:

@@ -10,7 +10,7 @@ from corelane.ir import ops
 from corelane.ir.dtypes import Array
 from corelane.ir.header import ASSERTION
 from corelane.ir.module import Module, ops_of
-from corelane.units.base import Call, Executable, Placement
+from corelane.units.base import Call, Executable, Placement, Settings
 from corelane.units.dataflow import dataflow
 from corelane.units.interpreter.indexing import WRITERS
 from corelane.units.interpreter.kernels import OP_FAILURES, bind
@@ -20,7 +20,7 @@ from corelane.units.plan import Plan, PlannedExecutable, Planner, Step, control_
 class InterpreterUnit:
     device = f"NumPy {np.__version__}"
 
-    def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable:
+    def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
         flow = dataflow(module, entry_point, lambda call: is_assertion(module, call))
         plan = Plan(flow.block, _planner(module, flow.in_place), module.constant_value)
         return PlannedExecutable(plan, Placement("interpreter", self.device, flow.fallbacks))

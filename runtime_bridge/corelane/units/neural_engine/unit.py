@@ -12,7 +12,7 @@ from xdsl.ir import Block, SSAValue
 from corelane.ir import ops
 from corelane.ir.dtypes import Array
 from corelane.ir.module import Module, ops_of
-from corelane.units.base import Call, Executable, Placement
+from corelane.units.base import Call, Executable, Placement, Settings
 from corelane.units.buffer import Buffer
 from corelane.units.dataflow import dataflow
 from corelane.units.interpreter.unit import interpreted
@@ -31,7 +31,7 @@ class NeuralEngineUnit:
         self._observer = observer
         self._weights: dict[str, Array] = {}
 
-    def compile(self, module: Module, entry_point: str, *, threads: int | None) -> Executable:
+    def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
         flow = dataflow(module, entry_point, lambda call: not isinstance(call, ops.MetalKernel))
 
         def constant(value: SSAValue) -> Array | None:
