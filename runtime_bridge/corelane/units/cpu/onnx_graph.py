@@ -133,8 +133,13 @@ class OnnxGraph:
         self.guards.append(self("Gather", self.constant([0], dtypes.int32), count))
         self.origins[f"node{self._count}"] = (self.source, problem)
 
-    def finish(self, outputs: Iterable[onnx.Value]) -> tuple[onnx.Model, dict[str, Array]]:
-        """The model that computes `outputs`, and the weights that it refers to by name."""
+    def finish(
+        self, outputs: Iterable[onnx.Value], inputs: Sequence[onnx.Value] | None = None
+    ) -> tuple[onnx.Model, dict[str, Array]]:
+        """The model that computes `outputs`, and the weights that it refers to by name.
+
+        By default its inputs are just those that it needs.
+        """
         outputs = list(outputs)
         needed = dict.fromkeys(outputs)
         nodes = []
@@ -156,7 +161,7 @@ class OnnxGraph:
             elif array is not None:
                 value.const_value = onnx.Tensor(array, name=name)
         graph = onnx.Graph(
-            [value for value in sources if value not in self._constants],
+            [v for v in sources if v not in self._constants] if inputs is None else inputs,
             outputs,
             nodes=reversed(nodes),
             initializers=[value for value in sources if value in self._constants],

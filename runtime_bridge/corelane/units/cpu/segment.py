@@ -20,9 +20,13 @@ OpT = TypeVar("OpT", bound=ops.Op)
 
 
 class Segment(OnnxGraph):
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, *, may_round_activations: bool = True) -> None:
         super().__init__()
         self.module = module
+        self.may_round_activations = may_round_activations
+        self.notes: list[str] = []
+        """What the user should know of the kernels chosen."""
+
         self.computed: dict[SSAValue, onnx.Value] = {}
         self.in_place: set[ops.Op] = set()
         self._outer: dict[SSAValue, onnx.Value] = {}

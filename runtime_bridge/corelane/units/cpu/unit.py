@@ -25,37 +25,45 @@ class CpuUnit:
 
     def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
         flow = dataflow(module, entry_point, lambda call: has_fused_kernel(module, call))
-        planner = _Planner(module, flow.in_place, settings.threads)
+        planner = _Planner(module, flow.in_place, settings)
         try:
             plan = Plan(flow.block, planner, module.constant_value)
         except SessionError as error:
             raise UnitUnavailableError(f"ONNX Runtime refused {entry_point!r}: {error}") from error
-        return PlannedExecutable(
-            plan, Placement("cpu", self.device, (*flow.fallbacks, *planner.fallbacks))
-        )
+        fallbacks, notes = (*flow.fallbacks, *planner.fallbacks), tuple(planner.notes)
+        return PlannedExecutable(plan, Placement("cpu", self.device, fallbacks, notes=notes))
 
 
 @dataclass
 class _Planner:
     module: Module
     in_place: frozenset[ops.Op]
-    threads: int | None
+    settings: Settings
     fallbacks: list[Fallback] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def _segment(self) -> Segment:
+        return Segment(self.module, may_round_activations=self.settings.may_round_activations)
 
     def __call__(self, block: Block) -> list[Step]:
         *body, terminator = ops_of(block)
-        segment = Segment(self.module)
+        segment = self._segment()
         pieces: list[Segment | Step] = [segment]
         for op in body:
             if not isinstance(op, ops.Constant) and (step := self._place(op, segment)):
-                segment = Segment(self.module)
+                segment = self._segment()
                 pieces += [step, segment]
 
         # Backwards, since a session computes only what later steps ask for.
         needed: set[SSAValue] = set(terminator.operands)
         steps: list[Step] = []
         for piece in reversed(pieces):
-            if step := piece.step(needed, self.threads) if isinstance(piece, Segment) else piece:
+            step = (
+                piece.step(needed, self.settings.threads) if isinstance(piece, Segment) else piece
+            )
+            if isinstance(piece, Segment):
+                self.notes |= dict.fromkeys(piece.notes)
+            if step:
                 steps.append(step)
                 needed.update(step.inputs)
         return steps[::-1]
