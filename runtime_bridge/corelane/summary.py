@@ -12,12 +12,12 @@ _BOOKKEEPING = ops.Constant | ops.Terminator | ops.CreateToken | ops.HandleAcces
 
 
 def summarize(module: Module) -> dict[str, Any]:
-    weights = module.resources.values()
+    weights = module.resources
     return {
         "functions": {
             name: _function(module, graph) for name, graph in module.entry_points.items()
         },
-        "weights": {"count": len(weights), "bytes": sum(array.nbytes for array in weights)},
+        "weights": {"count": len(weights), "bytes": weights.nbytes},
     }
 
 

@@ -51,7 +51,9 @@ def example_operands(kind, x):
     return [values.get(name, x) for name in kind.signature] + [x] * (kind is ops.Concat)
 
 
-@pytest.mark.parametrize("kind", KERNELS, ids=lambda kind: kind.name)
+@pytest.mark.parametrize(
+    "kind", [k for k in KERNELS if not issubclass(k, ops.Compression)], ids=lambda kind: kind.name
+)
 def test_apple_accepts_every_dtype_and_mode_that_we_do(kind):
     main = next(k for n, k in kind.signature.items() if not k.constant and n != "condition")
     for dtype in main.dtypes:
@@ -73,7 +75,9 @@ def test_every_tensor_op_is_documented_and_has_a_reference_kernel():
 
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(
-    st.sampled_from(list(dtypes.MLIR_NAMES)), st.sampled_from([(), (0,), (3,), (2, 2)]), st.data()
+    st.sampled_from(sorted(dtypes.ANY, key=str)),
+    st.sampled_from([(), (0,), (3,), (2, 2)]),
+    st.data(),
 )
 def test_literals_survive_the_text_bit_for_bit(dtype, shape, data):
     size = int(np.prod(shape)) * dtype.itemsize

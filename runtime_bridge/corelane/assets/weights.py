@@ -1,14 +1,20 @@
-"""Arrays in the safetensors format. Its library copies on load, so the file is mapped here."""
+"""Arrays in the safetensors format. Its library copies on load, so the file is mapped here.
+
+A compact tensor is stored as its packed bytes, and the metadata gives its dtype and shape.
+"""
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from corelane.ir import dtypes
 from corelane.ir.dtypes import Array
+from corelane.ir.packing import Packed, check_size, pack
+from corelane.ir.types import Spec
 
 _DTYPES = {
     "BOOL": dtypes.bool_,
@@ -24,24 +30,34 @@ _DTYPES = {
 def write_weights(arrays: Mapping[str, Array], path: Path) -> None:
     # The library writes a strided array's memory as if it were contiguous.
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    compact = {name: array for name, array in arrays.items() if array.dtype in dtypes.COMPACT}
+    specs = {name: [dtypes.MLIR_NAMES[x.dtype], x.shape] for name, x in compact.items()}
+    contiguous |= {name: pack(array) for name, array in compact.items()}
+    # Under one key, as the library writes several in a random order.
+    metadata = {"packed": json.dumps(specs, sort_keys=True)} if specs else None
     try:
-        safetensors.numpy.save_file(contiguous, path)
+        safetensors.numpy.save_file(contiguous, path, metadata)
     except safetensors.SafetensorError as error:
         raise OSError(str(error)) from None
 
 
-def read_weights(data: Array) -> dict[str, Array]:
-    """Views of `data`, the bytes of a file. Malformed data raises `ValueError`."""
+def read_weights(data: Array) -> dict[str, Any]:
+    """Views of a file's bytes, as arrays or `Packed`. Malformed data raises `ValueError`."""
     try:
         start = 8 + int.from_bytes(data[:8].tobytes(), "little")
         header = json.loads(data[8:start].tobytes())
-        header.pop("__metadata__", None)
+        specs = json.loads(header.pop("__metadata__", {}).get("packed", "{}"))
         body = data[start:]
-        return {
+        arrays: dict[str, Any] = {
             name: body[slice(*entry["data_offsets"])]
             .view(_DTYPES[entry["dtype"]])
             .reshape(entry["shape"])
             for name, entry in header.items()
         }
+        for name, (dtype, shape) in specs.items():
+            spec = Spec(tuple(map(int, shape)), dtypes.BY_MLIR_NAME[dtype])
+            arrays[name] = Packed(arrays[name], spec)
+            check_size(*arrays[name])
     except (TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"malformed header ({type(error).__name__}: {error})") from None
+    return arrays

@@ -25,6 +25,24 @@ float64: DType = np.dtype(np.float64)
 complex64: DType = np.dtype(np.complex64)
 complex128: DType = np.dtype(np.complex128)
 
+
+def _missing_from_numpy(name: str) -> DType:
+    """A byte that is its own dtype, whose name NumPy ends with 8. `numbers` reads it."""
+    return np.dtype((type(f"{name}_in", (np.void,), {}), [(name, np.uint8)]))
+
+
+int2: DType = np.dtype(ml_dtypes.int2)
+int4: DType = np.dtype(ml_dtypes.int4)
+uint1: DType = np.dtype(ml_dtypes.uint1)
+uint2: DType = np.dtype(ml_dtypes.uint2)
+uint3: DType = _missing_from_numpy("uint3")
+uint4: DType = np.dtype(ml_dtypes.uint4)
+uint6: DType = _missing_from_numpy("uint6")
+float4_e2m1fn: DType = np.dtype(ml_dtypes.float4_e2m1fn)
+float8_e4m3fn: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+float8_e5m2: DType = np.dtype(ml_dtypes.float8_e5m2)
+float8_e8m0fnu: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
+
 MLIR_NAMES: dict[DType, str] = {
     bool_: "i1",
     int8: "si8",
@@ -40,6 +58,17 @@ MLIR_NAMES: dict[DType, str] = {
     float32: "f32",
     float64: "f64",
     complex64: "complex<f32>",
+    int2: "si2",
+    int4: "si4",
+    uint1: "ui1",
+    uint2: "ui2",
+    uint3: "ui3",
+    uint4: "ui4",
+    uint6: "ui6",
+    float4_e2m1fn: "f4E2M1FN",
+    float8_e4m3fn: "f8E4M3FN",
+    float8_e5m2: "f8E5M2",
+    float8_e8m0fnu: "f8E8M0FNU",
 }
 BY_MLIR_NAME = {name: dtype for dtype, name in MLIR_NAMES.items()}
 BY_NAME = {dtype.name: dtype for dtype in MLIR_NAMES}
@@ -55,6 +84,13 @@ REAL = INTEGER | FLOAT
 NUMBER = REAL | COMPLEX
 ANY = NUMBER | BOOL
 
+COMPACT = frozenset(MLIR_NAMES) - ANY
+"""Types to store in, not to compute in: only constants and the compression ops have them."""
+
+UNSIGNED_BY_BITS = {1: uint1, 2: uint2, 3: uint3, 4: uint4, 6: uint6, 8: uint8}
+SUB_BYTE_INTEGER = frozenset({int2, int4, *UNSIGNED_BY_BITS.values()}) - {uint8}
+_BITS = {int2: 2, int4: 4, float4_e2m1fn: 4, **{v: k for k, v in UNSIGNED_BY_BITS.items()}}
+
 NARROWED: dict[DType, DType] = {
     int64: int32,
     uint64: uint32,
@@ -63,6 +99,30 @@ NARROWED: dict[DType, DType] = {
 }
 WIDENED = {narrow: wide for wide, narrow in NARROWED.items()}
 KEEP_64_BIT_ADVICE = "convert with TorchConverter(keep_64_bit=True)"
+
+
+def bits(dtype: DType) -> int:
+    """What one element takes when stored. A bool takes a byte."""
+    return _BITS.get(dtype, 8 * dtype.itemsize)
+
+
+def numbers(values: Array) -> Array:
+    """Compact values in a dtype that NumPy computes with; any others as they are."""
+    if values.dtype in UNSIGNED_BY_BITS.values():
+        return values.view(uint8)
+    if values.dtype not in COMPACT:
+        return values
+    return values.astype(int8 if values.dtype in SUB_BYTE_INTEGER else float32)
+
+
+def from_numbers(values: Array, dtype: DType) -> Array:
+    """The inverse of `numbers`. An integer out of range is an `OverflowError`."""
+    compact = values.astype(uint8).view(dtype) if dtype.names else values.astype(dtype)
+    if dtype in SUB_BYTE_INTEGER:
+        lost = (numbers(compact) != values) | (values >= 2 ** bits(dtype))
+        if lost.any():
+            raise OverflowError(f"{values[lost].flat[0]} does not fit in {MLIR_NAMES[dtype]}")
+    return compact
 
 
 def accumulator(dtype: DType) -> DType:

@@ -21,6 +21,8 @@ def format_dense(values: Array) -> str:
     """The text between the brackets of `dense<...>`."""
     if values.size == 0:
         return ""
+    if values.dtype in dtypes.SUB_BYTE_INTEGER:
+        values = dtypes.numbers(values)
     elements = dtypes.raw_bytes(values).reshape(values.size, -1)
     if (elements == elements[0]).all():
         return _format_element(values.flat[0])
@@ -76,7 +78,10 @@ def dense_array(literal: Any, spec: Spec) -> Array:
             return np.frombuffer(literal, spec.dtype).reshape(shape)
         if literal is None:
             return np.zeros(0, spec.dtype).reshape(shape)
-        values = np.array(_elements(literal, spec.dtype), spec.dtype)
+        elements = _elements(literal, spec.dtype)
+        if spec.dtype in dtypes.SUB_BYTE_INTEGER:
+            elements = dtypes.from_numbers(np.array(elements), spec.dtype)
+        values = np.array(elements, spec.dtype)
         if values.ndim and values.shape != shape:
             raise ValueError(f"its shape is {list(values.shape)}")
         return np.broadcast_to(values, shape)
@@ -90,7 +95,7 @@ def _elements(literal: Any, dtype: DType) -> Any:
     if isinstance(literal, tuple):
         parts = [_elements(part, dtypes.float32) for part in literal]
         return np.array(parts, dtypes.float32).view(dtypes.complex64).reshape(())[()]
-    if isinstance(literal, _Bits) and dtype in dtypes.FLOAT:
+    if isinstance(literal, _Bits) and dtype in dtypes.FLOAT | dtypes.COMPACT:
         return np.array(int(literal), f"u{dtype.itemsize}").view(dtype)[()]
     if isinstance(literal, float) and dtype in dtypes.INTEGER:
         raise ValueError(f"{literal} is not an integer")

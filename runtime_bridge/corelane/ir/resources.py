@@ -1,4 +1,7 @@
-"""A program's weights: read-only arrays by name, each stored once."""
+"""A program's weights: read-only arrays by name, each stored once.
+
+Those of less than a byte an element are kept packed, and unpacked anew for whoever asks.
+"""
 
 import re
 import zlib
@@ -6,34 +9,51 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from corelane.ir.dtypes import Array, raw_bytes
+from corelane.ir.dtypes import Array, bits
+from corelane.ir.packing import Packed, pack, unpack
 from corelane.ir.types import Spec
 
 
 class Resources(Mapping[str, Array]):
-    def __init__(self, arrays: Mapping[str, Array] | None = None) -> None:
-        self._arrays = dict(arrays or {})
+    def __init__(self, arrays: Mapping[str, Array | Packed] | None = None) -> None:
+        held = arrays._arrays if isinstance(arrays, Resources) else arrays or {}
+        self._arrays: dict[str, Array | Packed] = dict(held)
         self._by_fingerprint: dict[tuple[Spec, int], list[str]] = {}
 
     def add(self, values: Array, hint: str) -> str:
         """Store a copy of `values` unless equal ones were added before; return their name."""
-        data = raw_bytes(values)
+        data = pack(values)
         sample = data[:: max(1, data.size // 4096) | 1].tobytes()
         lookalikes = self._by_fingerprint.setdefault((Spec.of(values), zlib.crc32(sample)), [])
         for name in lookalikes:
-            if name in self._arrays and np.array_equal(raw_bytes(self._arrays[name]), data):
+            if name in self._arrays and np.array_equal(self.packed(name).data, data):
                 return name
         name = unique_name(_identifier(hint), self._arrays)
-        self._arrays[name] = stored = np.array(values, order="C")
+        is_packed = bits(values.dtype) < 8
+        stored = data if is_packed else np.array(values, order="C")
         stored.flags.writeable = False
+        self._arrays[name] = Packed(stored, Spec.of(values)) if is_packed else stored
         lookalikes.append(name)
         return name
 
     def keep_only(self, names: Collection[str | None]) -> None:
         self._arrays = {name: array for name, array in self._arrays.items() if name in names}
 
+    def packed(self, name: str) -> Packed:
+        """A weight's bytes as they are stored, and its spec, at no cost."""
+        held = self._arrays[name]
+        return held if isinstance(held, Packed) else Packed(pack(held), Spec.of(held))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.packed(name).data.nbytes for name in self)
+
     def __getitem__(self, name: str) -> Array:
-        return self._arrays[name]
+        held = self._arrays[name]
+        return unpack(*held) if isinstance(held, Packed) else held
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._arrays)

@@ -135,6 +135,12 @@ def _metal_constraints(spec: Spec) -> str:
 _METAL_BUFFER = re.compile(
     r"tensor<((?:(?:\d+|\?)x)*)(\w+), #coreaix\.hw_constraints<MTLBuffer[^>]*>>"
 )
+_SPARSE = re.compile(r"tensor<((?:\d+x)*)(\w+), #coreai\.sparse_tensor_encoding<bitmask[^>]*>>")
+
+
+def format_sparse(spec: Spec, stored_count: int) -> str:
+    encoding = f"bitmask, numNonZero = {stored_count}, posWidth = 1, crdWidth = 1"
+    return f"{str(spec).removesuffix('>')}, #coreai.sparse_tensor_encoding<{encoding}>>"
 
 
 @irdl_attr_definition
@@ -180,10 +186,11 @@ def parse_type(parser: AttrParser) -> Attribute:
         handle = HandleType(parse_spec(parser))
         parser.parse_punctuation(">")
         return handle
-    if buffer := _METAL_BUFFER.match(parser.lexer.input.content, parser.pos):
-        parser._resume_from(buffer.end())
-        shape = tuple(None if size == "?" else int(size) for size in buffer[1].split("x")[:-1])
-        return MetalBufferType(Spec(shape, BY_MLIR_NAME[buffer[2]]))
+    for pattern, kind in ((_METAL_BUFFER, MetalBufferType), (_SPARSE, TensorType)):
+        if encoded := pattern.match(parser.lexer.input.content, parser.pos):
+            parser._resume_from(encoded.end())
+            shape = tuple(None if n == "?" else int(n) for n in encoded[1].split("x")[:-1])
+            return kind(Spec(shape, BY_MLIR_NAME[encoded[2]]))
     parsed = parser.parse_type()
     if isinstance(parsed, HandleType | TokenType):
         return parsed

@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 
 from corelane.ir import builder as b
 from corelane.ir import ops
+from corelane.ir.builder.quantization import stored
 from corelane.ir.dtypes import Array
 from corelane.ir.header import ASSERTION
 from corelane.ir.module import Module, ops_of
@@ -45,12 +46,16 @@ def fold_constants(module: Module) -> None:
         if isinstance(op, ops.GetShape):
             shape = spec_of(op.operands[0]).shape
             return None if None in shape else b.constant(np.array(shape), np.uint32)
+        if isinstance(op, ops.Decompress) or not all(
+            isinstance(value.owner, ops.Constant) for value in op.operands
+        ):
+            return None
         operands = [v for v in map(module.constant_value, op.operands) if v is not None]
         if len(operands) < len(op.operands) or not is_worth_storing(op, spec_of(op.result)):
             return None
         if (result := _try_to_evaluate(module, op, operands)) is None:
             return None
-        folded = b.constant(result)
+        folded = stored(result)
         if isinstance(folded.value.owner, ops.Constant):
             readers[folded.value.owner.resource] += 1
         return folded

@@ -1,6 +1,18 @@
 """The ops of the `coreai` dialect that corelane knows, each declared once."""
 
 from corelane.ir.ops.base import OPS, Op, known_elements, literal_of
+from corelane.ir.ops.compression import (
+    BlockwiseShiftScale,
+    BuildSparse,
+    Compression,
+    Decompress,
+    Dequantize,
+    LutToDense,
+    LutToSparse,
+    Quantize,
+    Sparse,
+    SparseToDense,
+)
 from corelane.ir.ops.constant import Constant
 from corelane.ir.ops.control_flow import Condition, ControlFlow, If, While, Yield
 from corelane.ir.ops.elementwise import (

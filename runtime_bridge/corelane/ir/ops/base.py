@@ -28,7 +28,7 @@ class Operand:
 
     A `constant` operand reaches type rules and kernels as a Python number or list. A `sizes`
     operand may be computed at run time: rules get a list with `None` for each unknown element.
-    Any other reaches rules as its `Spec`.
+    Any other reaches rules as its `Spec`, and so does a constant that may be `stored` as a weight.
     """
 
     dtypes: frozenset[DType]
@@ -36,6 +36,7 @@ class Operand:
     constant: bool = False
     sizes: bool = False
     variadic: bool = False
+    stored: bool = False
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,11 @@ class Op(Operation):
         return None
 
     @property
+    def stored_count(self) -> int | None:
+        """How many elements the result stores, if it is sparse."""
+        return None
+
+    @property
     def has_effects(self) -> bool:
         """Whether the op matters even if nothing uses its results."""
         return False
@@ -212,6 +218,9 @@ def _describe(value: SSAValue, name: str, kind: Operand) -> Any:
         raise IRError(f"`{name}` cannot be {spec.dtype}")
     if kind.rank is not None and len(spec.shape) != kind.rank:
         raise IRError(f"`{name}` must have rank {kind.rank}, but is {spec}")
+    if kind.stored:
+        require(isinstance(value.owner, OPS["coreai.constant"]), f"`{name}` must be a constant")
+        return spec
     if kind.constant:
         literal = literal_of(value)
         if literal is None:

@@ -39,6 +39,7 @@ class Cast(Op):
     def check(self) -> None:
         source, target = self.result_spec(self.operands), self.declared_spec()
         unify(source.shape, target.shape)
+        require(target.dtype in dtypes.ANY, f"use quantize to make a {target}")
         require(source.dtype not in dtypes.COMPLEX - {target.dtype}, "use real_part on complex")
 
     def known_elements(self) -> list[int | None] | None:

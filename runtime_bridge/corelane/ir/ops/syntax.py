@@ -22,7 +22,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from corelane.ir.types import HandleType, Spec, TensorType, parse_type, spec_of
+from corelane.ir.types import HandleType, Spec, TensorType, format_sparse, parse_type, spec_of
 
 if TYPE_CHECKING:
     from corelane.ir.ops.base import Op
@@ -43,10 +43,13 @@ def _pieces(template: str) -> list[str]:
 
 
 def format_types(values: list[SSAValue]) -> str:
-    return ", ".join(_format_type(value.type) for value in values)
+    return ", ".join(map(_format_type, values))
 
 
-def _format_type(type_: Attribute) -> str:
+def _format_type(value: SSAValue) -> str:
+    type_ = value.type
+    if (count := getattr(value.owner, "stored_count", None)) is not None:
+        return format_sparse(spec_of(value), count)
     if isinstance(type_, HandleType):
         return f"<{type_.data}>"
     return str(type_.data if type(type_) is TensorType else type_)

@@ -1,9 +1,9 @@
 """Each op in MLX. Kernels take their operands as the interpreter's do."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -12,9 +12,7 @@ from corelane.ir import dtypes, ops
 from corelane.units.buffer import device_dtype
 from corelane.units.gpu import indexing, windows
 from corelane.units.gpu.checks import fail_if
-
-Kernel: TypeAlias = Callable[..., Any]
-K = TypeVar("K", bound=Kernel)
+from corelane.units.interpreter.table import NUMPY_PAD_MODES, Kernel, registrar
 
 KERNELS: dict[type[ops.Op], Kernel] = {
     ops.Cast: lambda x: x,  # Every kernel's result is cast to the op's dtype.
@@ -85,14 +83,7 @@ KERNELS: dict[type[ops.Op], Kernel] = {
     **dict.fromkeys((ops.SumPool2d, ops.SumPool3d), windows.sum_pool),
     **dict.fromkeys((ops.MaxPool2d, ops.MaxPool3d), windows.max_pool),
 }
-
-
-def kernel(kind: type[ops.Op]) -> Callable[[K], K]:
-    def register(function: K) -> K:
-        KERNELS[kind] = function
-        return function
-
-    return register
+kernel = registrar(KERNELS)
 
 
 def _is_float(x: mx.array) -> bool:
@@ -170,10 +161,11 @@ def pad(x: mx.array, padding: Sequence[int], value: mx.array, *, mode: str) -> m
     widths = list(zip(padding[::2], padding[1::2], strict=True))
     if mode == "constant":
         return mx.pad(x, widths, constant_values=value)
-    numpy_mode: Any = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[mode]
     for axis, width in enumerate(widths):
         if any(width):
-            x = mx.take(x, mx.array(np.pad(np.arange(x.shape[axis]), width, numpy_mode)), axis)
+            x = mx.take(
+                x, mx.array(np.pad(np.arange(x.shape[axis]), width, NUMPY_PAD_MODES[mode])), axis
+            )
     return x
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import scipy
@@ -10,10 +10,8 @@ import scipy
 from corelane.ir import dtypes, ops
 from corelane.ir.dtypes import Array, DType
 from corelane.ir.types import spec_of
-from corelane.units.interpreter import indexing, windows
-
-Kernel: TypeAlias = Callable[..., Any]
-K = TypeVar("K", bound=Kernel)
+from corelane.units.interpreter import compression, indexing, windows
+from corelane.units.interpreter.table import NUMPY_PAD_MODES, Kernel, registrar
 
 OP_FAILURES = (ArithmeticError, IndexError, ValueError, MemoryError)
 """What a kernel raises when its operands, not the kernel, are at fault."""
@@ -81,20 +79,20 @@ KERNELS: dict[type[ops.Op], Kernel] = {
     ops.AllOf: partial(np.all, keepdims=True),
     ops.AnyOf: partial(np.any, keepdims=True),
     ops.Argmax: partial(np.argmax, keepdims=True),
+    ops.Quantize: compression.quantize,
+    ops.Dequantize: compression.dequantize,
+    ops.BlockwiseShiftScale: compression.blockwise_shift_scale,
+    ops.LutToDense: compression.lut_to_dense,
+    ops.BuildSparse: compression.build_sparse,
+    ops.LutToSparse: compression.lut_to_sparse,
+    ops.SparseToDense: np.asarray,
     **dict.fromkeys((ops.Conv2d, ops.Conv3d), windows.conv),
     **dict.fromkeys((ops.ConvTranspose2d, ops.ConvTranspose3d), windows.conv_transpose),
     **dict.fromkeys((ops.SumPool2d, ops.SumPool3d), windows.sum_pool),
     **dict.fromkeys((ops.MaxPool2d, ops.MaxPool3d), windows.max_pool),
     **{kind: indexing.on_a_copy(write) for kind, write in indexing.WRITERS.items()},
 }
-
-
-def kernel(kind: type[ops.Op]) -> Callable[[K], K]:
-    def register(function: K) -> K:
-        KERNELS[kind] = function
-        return function
-
-    return register
+kernel = registrar(KERNELS)
 
 
 @kernel(ops.Cast)
@@ -154,8 +152,7 @@ def pad(x: Array, padding: Sequence[int], value: Array, *, mode: str) -> Any:
     widths = list(zip(padding[::2], padding[1::2], strict=True))
     if mode == "constant":
         return np.pad(x, widths, constant_values=value)
-    numpy_mode: Any = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[mode]
-    return np.pad(x, widths, numpy_mode)
+    return np.pad(x, widths, NUMPY_PAD_MODES[mode])
 
 
 @kernel(ops.ReduceMean)
@@ -207,7 +204,7 @@ def bind(op: ops.Op, function: Kernel | None = None) -> Callable[..., Array]:
 
     def run(*operands: Array, **options: Any) -> Array:
         result = function(*[read(x) for read, x in zip(readers, operands, strict=True)], **options)
-        return _narrow(np.asarray(result), dtype) if narrowed else np.asarray(result, dtype)
+        return _narrow(np.asarray(result), dtype) if narrowed else np.asanyarray(result, dtype)
 
     return run
 
@@ -216,8 +213,10 @@ def _reader(op: ops.Op, index: int) -> Callable[[Array], Any]:
     """How an operand is handed to the kernel."""
     _, kind = op.operand_kinds(len(op.operands))[index]
     dtype = spec_of(op.operands[index]).dtype
-    if kind.constant or kind.sizes:
+    if (kind.constant or kind.sizes) and not kind.stored:
         return lambda x: tuple(x.tolist()) if x.ndim else x.item()
+    if isinstance(op, ops.Compression):
+        return np.asanyarray
     wide = dtypes.accumulator(dtype) if op.does_arithmetic else dtype
     if op.narrowed:
         wide = dtypes.WIDENED.get(wide, wide)

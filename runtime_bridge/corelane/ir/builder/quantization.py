@@ -1,0 +1,44 @@
+"""Quantised and palettised tensors. Parameters are arrays or tensors; offsets default to 0."""
+
+from typing import Any
+
+import numpy as np
+
+from corelane.ir import dtypes, ops
+from corelane.ir.builder.core import Tensor, constant, current, emit, resource
+from corelane.ir.dtypes import Array, DType
+from corelane.ir.ops.constant import MAX_LITERAL_SIZE
+
+
+def stored(values: Array | Tensor, name: str = "constant") -> Tensor:
+    """A constant of any dtype, the compact ones too."""
+    if isinstance(values, Tensor):
+        return values
+    if values.size > MAX_LITERAL_SIZE:
+        return resource(values, name)
+    if values.dtype in dtypes.COMPACT:
+        return current().insert(ops.Constant.of_literal(values))[0]
+    return constant(values)
+
+
+def _parameters(scale: Any, zero: Any, codes: DType, floats: DType) -> list[Tensor]:
+    offset1 = np.zeros(scale.shape, codes) if zero is None else zero
+    return [stored(scale), stored(offset1, "zeros"), stored(np.zeros(scale.shape, floats), "zeros")]
+
+
+def quantize(x: Tensor, scale: Any, zero: Any, axis: int = 0) -> Tensor:
+    """To the dtype of `zero`. The parameters are scalars, or vectors along the axis."""
+    return emit(ops.Quantize, x, *_parameters(scale, zero, zero.dtype, x.dtype), axis)
+
+
+def dequantize(x: Tensor, scale: Any, zero: Any = None, axis: int = 0) -> Tensor:
+    return emit(ops.Dequantize, x, *_parameters(scale, zero, x.dtype, scale.dtype), axis)
+
+
+def shift_scale(data: Tensor, scale: Any, zero: Any = None) -> Tensor:
+    """Blocks of codes as floats. Apple's interpreter needs the result in the dtype of the scale."""
+    return emit(ops.BlockwiseShiftScale, data, *_parameters(scale, zero, data.dtype, scale.dtype))
+
+
+def look_up(indices: Tensor, lut: Any, axis: int = 0) -> Tensor:
+    return emit(ops.LutToDense, indices, stored(lut), axis)
