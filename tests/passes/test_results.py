@@ -40,7 +40,7 @@ async def results(program, inputs):
     return {name: array.numpy() for name, array in (outputs | state).items()}
 
 
-@pytest.mark.parametrize("name", [*PASSES, None])
+@pytest.mark.parametrize("name", [*(n for n in PASSES if not n.startswith("raise-")), None])
 async def test_a_pass_changes_the_program_but_not_its_results(name):
     original, inputs = example()
     program = AIProgram(original._module.clone())

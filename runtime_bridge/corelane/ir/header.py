@@ -11,6 +11,9 @@ import numpy as np
 ASSERTION = "runtime_assert"
 """The one composite that matters without being used: a unit raises if its operand is false."""
 
+USER_DEFINED = "user_defined"
+"""The attribute of a composite that has the name of a built-in one, but a body of the user's."""
+
 
 @dataclass(frozen=True)
 class Composite:
@@ -31,6 +34,11 @@ class Composite:
     @property
     def attrs(self) -> dict[str, Any]:
         return dict(self.items)
+
+    @property
+    def is_namesake(self) -> bool:
+        """If so, only its body says what it computes: no kernel or pass may go by its name."""
+        return (USER_DEFINED, True) in self.items
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Named rewrites of a module. None changes a result or duplicates a large weight."""
+"""Named rewrites of a module. None duplicates a large weight, or changes more than rounding."""
 
 from collections.abc import Callable, Iterable
 
@@ -10,6 +10,10 @@ from corelane.passes.dead_code import eliminate_dead_code
 from corelane.passes.fold_constants import fold_constants
 from corelane.passes.merge_writes import merge_writes
 from corelane.passes.no_ops import remove_no_ops
+from corelane.passes.raise_attention import raise_attention
+from corelane.passes.raise_gelu import raise_gelu
+from corelane.passes.raise_rms_norm import raise_rms_norm
+from corelane.passes.raise_rope import raise_rope
 
 PASSES: dict[str, Callable[[Module], None]] = {
     "dead-code": eliminate_dead_code,
@@ -17,6 +21,10 @@ PASSES: dict[str, Callable[[Module], None]] = {
     "remove-no-ops": remove_no_ops,
     "cse": eliminate_common_subexpressions,
     "merge-writes": merge_writes,
+    "raise-rms-norm": raise_rms_norm,
+    "raise-rope": raise_rope,
+    "raise-gelu": raise_gelu,
+    "raise-attention": raise_attention,
     "simplify-attention": simplify_attention,
 }
 
@@ -26,8 +34,13 @@ PIPELINE = (
     "cse",
     "merge-writes",
     "fold-constants",
-    "simplify-attention",
+    "dead-code",
+    "raise-rms-norm",
+    "raise-rope",
+    "raise-gelu",
+    "raise-attention",
     "remove-no-ops",
+    "simplify-attention",
     "cse",
     "dead-code",
 )

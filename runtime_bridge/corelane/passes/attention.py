@@ -7,28 +7,25 @@ from corelane.ir import dtypes, ops
 from corelane.ir.builder import Tensor
 from corelane.ir.module import Module
 from corelane.ir.types import spec_of
+from corelane.passes.patterns import call_of
 from corelane.passes.rewrite import producer, rewrite, setting
-
-_INPUTS = ("query", "key", "value", "attn_mask")
 
 
 def simplify_attention(module: Module) -> None:
     def simplify(op: ops.Invoke) -> Tensor | None:
-        composite = module.composite_of(op)
-        if not composite or composite.name != "scaled_dot_product_attention":
+        if not (call := call_of(module, op.results[0], b.scaled_dot_product_attention)):
             return None
-        if composite.input_names not in (_INPUTS, _INPUTS[:3]) or "scale" not in composite.attrs:
-            return None
-        query, key, value, *mask = op.operands
-        keys, values = _before_repeat(key), _before_repeat(value)
+        inputs, attrs = call
+        keys, values = _before_repeat(inputs["key"]), _before_repeat(inputs["value"])
         if keys and values and spec_of(keys).shape[1] == spec_of(values).shape[1]:
-            key, value = keys, values
-        operands = [query, key, value, *(m for m in mask if not _hides_nothing(module, m))]
+            inputs |= {"key": keys, "value": values}
+        if "attn_mask" in inputs and _hides_nothing(module, inputs["attn_mask"]):
+            del inputs["attn_mask"]
         # The attribute is a float32, which is not enough to rebuild a float64 body from.
-        if operands == list(op.operands) or spec_of(query).dtype == dtypes.float64:
+        if list(inputs.values()) == list(op.operands) or spec_of(op.result).dtype == dtypes.float64:
             return None
-        attrs = {name: value for name, value in composite.attrs.items() if name != "version"}
-        return b.scaled_dot_product_attention(*map(Tensor, operands), **attrs)
+        tensors = {name: Tensor(value) for name, value in inputs.items()}
+        return b.scaled_dot_product_attention(**tensors, **attrs)
 
     rewrite(module, ops.Invoke, simplify)
 

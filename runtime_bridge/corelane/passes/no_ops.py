@@ -1,4 +1,4 @@
-"""Remove reshapes, transposes and casts that change nothing, and merge chains of them.
+"""Remove reshapes, transposes, casts and factors that change nothing, and merge chains of them.
 
 Casts are never merged: a round trip through a narrower type loses what that type cannot hold.
 """
@@ -10,16 +10,20 @@ from corelane.ir import ops
 from corelane.ir.builder import Tensor
 from corelane.ir.module import Module
 from corelane.ir.types import Spec, spec_of, unify
+from corelane.passes.patterns import either_way, number
 from corelane.passes.rewrite import producer, rewrite, setting
 
 _RESHAPES = ops.Reshape | ops.ExpandDims | ops.ShrinkDims
 
 
 def remove_no_ops(module: Module) -> None:
-    rewrite(module, _RESHAPES | ops.Transpose | ops.Cast | ops.BroadcastTo | ops.Slice, _simplify)
+    movers = _RESHAPES | ops.Transpose | ops.Cast | ops.BroadcastTo | ops.Slice
+    rewrite(module, movers | ops.Mul, _simplify)
 
 
 def _simplify(op: ops.Op) -> Tensor | None:
+    if isinstance(op, ops.Mul):
+        return next((Tensor(x) for x, y in either_way(op.result, ops.Mul) if number(y) == 1), None)
     source, result = Tensor(op.operands[0]), spec_of(op.result)
     if isinstance(op, ops.Transpose):
         return _merge_transposes(source, setting(op, "permutation"))

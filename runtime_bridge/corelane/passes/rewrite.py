@@ -6,19 +6,26 @@ from typing import Any, TypeVar
 from xdsl.ir import SSAValue
 
 from corelane.ir import ops
+from corelane.ir.builder.composites import BUILT_IN
 from corelane.ir.builder.core import Tensor, refine, rewriting
-from corelane.ir.module import Module
+from corelane.ir.module import Module, walk
 from corelane.ir.types import spec_of
 
 OpT = TypeVar("OpT", bound=ops.Op)
 
 
-def rewrite(module: Module, kinds: Any, rule: Callable[[Any], Tensor | None]) -> None:
+def rewrite(
+    module: Module, kinds: Any, rule: Callable[[Any], Tensor | None], *, raising: bool = False
+) -> None:
     """Replace each op of these kinds with what `rule` builds for it, if it builds something.
 
-    Ops are visited in order, so a rule sees its operands already rewritten.
+    Ops are visited in order, so a rule sees its operands already rewritten. A rule that is
+    `raising` ops to a composite is kept out of the built-in ones, which would come to call
+    themselves.
     """
-    for op in module.walk():
+    graphs = [graph for graph in module.graphs.values() if not (raising and _is_built_in(graph))]
+    count = len(module.graphs)
+    for op in (op for graph in graphs for op in walk(graph.body)):
         if isinstance(op, kinds) and op.parent is not None:
             with rewriting(module, op):
                 replacement = rule(op)
@@ -26,6 +33,28 @@ def rewrite(module: Module, kinds: Any, rule: Callable[[Any], Tensor | None]) ->
                     replacement = refine(replacement, spec_of(op.result).shape)
             if replacement is not None and _may_replace(op.result, replacement.value):
                 replace(op, [replacement.value])
+    if len(module.graphs) != count:
+        _put_callees_first(module)
+
+
+def _is_built_in(graph: ops.Graph) -> bool:
+    return graph.header.composite is not None and graph.header.composite.name in BUILT_IN
+
+
+def _put_callees_first(module: Module) -> None:
+    ordered: dict[str, ops.Graph] = {}
+
+    def place(name: str) -> None:
+        if name not in ordered:
+            for op in walk(module.graphs[name].body):
+                if isinstance(op, ops.Invoke):
+                    place(op.callee)
+            ordered[name] = module.graphs[name]
+
+    for name, graph in module.graphs.items():
+        if graph.header.composite:
+            place(name)
+    module.graphs = ordered | module.entry_points
 
 
 def _may_replace(old: SSAValue, new: SSAValue) -> bool:

@@ -62,6 +62,7 @@ from corelane.ir.builder.elementwise import (
 )
 from corelane.ir.builder.fused import (
     batch_norm,
+    gather_mm,
     group_norm,
     layer_norm,
     log_softmax,
@@ -92,6 +93,7 @@ from corelane.ir.builder.reductions import (
     softmax,
     sum,
 )
+from corelane.ir.builder.sequences import gated_delta_update, rope
 from corelane.ir.builder.shapes import (
     along,
     arange,
@@ -171,7 +173,9 @@ __all__ = [
     "fmod",
     "full",
     "full_like",
+    "gated_delta_update",
     "gather",
+    "gather_mm",
     "gelu",
     "group_norm",
     "imag",
@@ -201,6 +205,7 @@ __all__ = [
     "reshape",
     "rint",
     "rms_norm",
+    "rope",
     "rsqrt",
     "scaled_dot_product_attention",
     "scatter",

@@ -12,8 +12,18 @@ from corelane.ir.builder import reductions
 from corelane.ir.builder.composites import composite
 from corelane.ir.builder.core import Tensor, asarray
 from corelane.ir.builder.elementwise import exp, log, rsqrt, where, widen
+from corelane.ir.builder.indexing import take
 from corelane.ir.builder.reductions import amax, mean, softmax
-from corelane.ir.builder.shapes import along, arange, product, reshape, sizes, swapaxes
+from corelane.ir.builder.shapes import (
+    along,
+    arange,
+    broadcast_to,
+    concatenate,
+    product,
+    reshape,
+    sizes,
+    swapaxes,
+)
 
 
 def standardize(x: Tensor, axes: Sequence[int], eps: float) -> Tensor:
@@ -67,37 +77,46 @@ def scaled_dot_product_attention(
     key: Tensor,
     value: Tensor,
     attn_mask: Tensor | None = None,
+    sinks: Tensor | None = None,
     *,
-    scale: float,
+    scale: float | None = None,
     is_causal: bool = False,
     window_size: int = 0,
 ) -> Tensor:
     """Attention on (batch, heads, tokens, width), where key heads may each serve several heads.
 
-    `is_causal` lines the last query up with the last key, and a `window_size` keeps only that
-    many of the latest keys. A query that may see no key gives zeros.
+    `is_causal` lines the last query up with the last key, and a `window_size` hides the keys
+    that are that far from a query or farther. `sinks` gives each head the score of one more key,
+    whose value is zero. A query that may see no key gives zeros.
     """
     q, k, v = widen(query), widen(key), widen(value)
     batch, heads, queries, width = sizes(q)
     _, key_heads, keys, _ = sizes(k)
 
+    factor = rsqrt(asarray(width, q.dtype)) if scale is None else scale
+
     # Heads that share a key head are stacked as more queries of it, so keys are never repeated.
     stacked = [batch, key_heads, product([heads // key_heads, queries])]
-    scores = reshape(q * scale, [*stacked, width]) @ swapaxes(k, -1, -2)
+    scores = reshape(q * factor, [*stacked, width]) @ swapaxes(k, -1, -2)
     scores = reshape(scores, [batch, heads, queries, keys])
 
     masks = [] if attn_mask is None else [attn_mask]
     if is_causal or window_size:
         age = (arange(queries) + (keys - queries))[:, None] - arange(keys)
         masks += [age >= 0] if is_causal else []
-        masks += [age < window_size] if window_size else []
+        masks += [abs(age) < window_size] if window_size else []
     if masks:
         biases = [as_bias(mask, q.dtype) for mask in masks]
         bias = sum(biases[1:], biases[0])
         blind = reductions.all(bias == -np.inf, -1, keepdims=True)
         scores += where(blind, 0, bias)
 
-    result = reshape(softmax(scores, -1), [*stacked, keys]) @ v
+    if sinks is None:
+        weights = softmax(scores, -1)
+    else:
+        extra = broadcast_to(along(sinks.astype(q.dtype), 1, 4), [batch, heads, queries, 1])
+        weights = softmax(concatenate([scores, extra], -1), -1)[..., :keys]
+    result = reshape(weights, [*stacked, keys]) @ v
     result = reshape(result, [batch, heads, queries, sizes(v)[-1]])
     return (where(blind, 0, result) if masks else result).astype(query.dtype)
 
@@ -107,3 +126,20 @@ def as_bias(mask: Tensor, dtype: dtypes.DType) -> Tensor:
     if mask.dtype == dtypes.bool_:
         return where(mask, asarray(0, dtype), -np.inf)
     return mask.astype(dtype)
+
+
+@composite
+def gather_mm(
+    lhs: Tensor,
+    rhs: Tensor,
+    lhs_indices: Tensor | None = None,
+    rhs_indices: Tensor | None = None,
+    *,
+    num_batch_axes: int = 0,
+) -> Tensor:
+    """`lhs @ rhs`, each first indexed along the axis that follows `num_batch_axes` others."""
+    x, y = (
+        matrices if indices is None else take(matrices, indices, num_batch_axes)
+        for matrices, indices in ((lhs, lhs_indices), (rhs, rhs_indices))
+    )
+    return x @ y

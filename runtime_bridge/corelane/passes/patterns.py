@@ -1,0 +1,74 @@
+"""Questions about how a value was computed, for the passes that recognise formulas."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from corelane.ir import dtypes, ops
+from corelane.ir.module import Module
+from corelane.ir.types import spec_of
+
+
+def operands(value: SSAValue, kind: type[ops.Op]) -> Sequence[SSAValue]:
+    """The operands of the op that made `value`, or none if it is of another kind."""
+    return value.owner.operands if isinstance(value.owner, kind) else ()
+
+
+def either_way(value: SSAValue, kind: type[ops.Op]) -> list[tuple[SSAValue, SSAValue]]:
+    """The two operands of a commutative op, in both orders."""
+    pair = operands(value, kind)
+    return [(pair[0], pair[1]), (pair[1], pair[0])] if pair else []
+
+
+def number(value: SSAValue) -> float | None:
+    """The value, if it is a constant float of rank 0."""
+    if not isinstance(value.owner, ops.Constant) or spec_of(value).shape:
+        return None
+    literal = value.owner.literal
+    return float(literal) if literal is not None and literal.dtype in dtypes.FLOAT else None
+
+
+def plus_number(value: SSAValue) -> tuple[SSAValue, float] | None:
+    """`x` and `c`, if `value` is `x + c`."""
+    sums = ((x, number(c)) for x, c in either_way(value, ops.Add))
+    return next(((x, c) for x, c in sums if c is not None), None)
+
+
+def times_number(value: SSAValue) -> tuple[SSAValue, float]:
+    """`x` and `c` such that `value` is `x * c`, with as much as can be in `c`."""
+    factor = 1.0
+    while True:
+        steps = [(x, number(c)) for x, c in either_way(value, ops.Mul)]
+        if (pair := operands(value, ops.Divide)) and (divisor := number(pair[1])):
+            steps = [(pair[0], 1 / divisor)]
+        step = next(((x, c) for x, c in steps if c is not None), None)
+        if step is None:
+            return value, factor
+        value, factor = step[0], factor * step[1]
+
+
+def before_cast(value: SSAValue) -> SSAValue:
+    """The float that `value` is a cast of, or else `value`."""
+    source = operands(value, ops.Cast)
+    return source[0] if source and spec_of(source[0]).dtype in dtypes.FLOAT else value
+
+
+def call_of(
+    module: Module, value: SSAValue, function: Callable[..., Any]
+) -> tuple[dict[str, SSAValue], dict[str, Any]] | None:
+    """The inputs and attributes, if `value` comes from a call that `function` could build again."""
+    composite = module.composite_of(value.owner)
+    if not composite or composite.name != function.__name__ or composite.is_namesake:
+        return None
+    inputs = dict(zip(composite.input_names, operands(value, ops.Invoke), strict=True))
+    attrs = composite.attrs
+    is_known = attrs.pop("version", 1) == 1 and {*inputs, *attrs} <= _parameters(function)
+    return (inputs, attrs) if is_known else None
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> set[str]:
+    return set(inspect.signature(function).parameters)
