@@ -3,12 +3,14 @@
 import math
 import re
 
+import numpy as np
 import pytest
 import torch
 from torch.export import Dim
 from transformers import LlamaConfig, LlamaModel
 
 from corelane_testing import filecheck_pattern, get_ir, validate_numerical_output
+from tests.passes.test_results import results
 from tests.support import convert, module
 
 X, Y = torch.randn(2, 4, 3, 8), torch.randn(2, 2, 3, 8)
@@ -150,7 +152,11 @@ async def test_a_row_that_is_all_the_lowest_float_attends_to_every_key():
     def attention(x, hidden):
         return scores(x).masked_fill(hidden, torch.finfo(x.dtype).min).softmax(-1) @ x
 
-    await validate_numerical_output(model=module(attention), x=X, hidden=~LATER)
+    program = convert(attention, X, ~LATER)
+    program.optimize()
+    assert RAISED["attention"] in str(program)
+    (actual,) = (await results(program, {"x": X, "hidden": ~LATER})).values()
+    np.testing.assert_allclose(actual, attention(X, ~LATER), atol=1e-6)
 
 
 @pytest.mark.ir
