@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from corelane.assets import formats, portable
-from corelane.errors import AssetError
+from corelane.assets import formats
 from corelane.ir.module import Module
 from corelane.ir.text import parse_module, print_module
 from corelane.ir.verify import verify
@@ -17,6 +17,8 @@ from corelane.passes import PIPELINE, run_passes
 from corelane.runtime import AIModel, InferenceFunctionDescriptor, SpecializationOptions
 
 StrPath: TypeAlias = str | os.PathLike[str]
+
+_NO_INITIAL_STATE = "Apple's format cannot hold the initial state"
 
 
 class AIProgram:
@@ -55,15 +57,22 @@ class AIProgram:
         return self.to_text()
 
     def save_asset(self, path: StrPath, format: str = "portable") -> AIModelAsset:
-        """Write a folder. It replaces nothing but an earlier asset, and that only when whole."""
-        if format != "portable":
-            raise AssetError(f"this release writes only the format 'portable', not {format!r}")
-        portable.save_folder(self._module, Path(path))
-        return AIModelAsset(Path(path).absolute(), self._module.clone())
+        """Write a folder. It replaces nothing but an earlier asset, and that only when whole.
 
-    def save_bytecode(self, path: StrPath) -> None:
+        `format="apple"` writes the `.aimodel` that Xcode opens. That cannot hold an initial state
+        other than zeros, so one is written beside it, with a warning that says where.
+        """
+        formats.backend(format).save_folder(self._module, Path(path))
+        asset = AIModelAsset(Path(path).absolute(), self._module.clone(), format)
+        if beside := asset.initial_state_path:
+            warnings.warn(f"{_NO_INITIAL_STATE}: it was written to {beside}", stacklevel=2)
+        return asset
+
+    def save_bytecode(self, path: StrPath, format: str = "portable") -> None:
         """Write the asset as one file, which `AIModelAsset.load` reads as it reads a folder."""
-        portable.save_file(self._module, Path(path))
+        formats.backend(format).save_file(self._module, Path(path))
+        if format == "apple" and self._module.initial_state:
+            warnings.warn(f"{_NO_INITIAL_STATE}: in {path} it starts at zero", stacklevel=2)
 
     _save_bytecode = save_bytecode
 
@@ -71,23 +80,30 @@ class AIProgram:
 class AIModelAsset:
     """A saved program. It comes from `load` or from `AIProgram.save_asset`."""
 
-    def __init__(self, path: Path, module: Module) -> None:
+    def __init__(self, path: Path, module: Module, format: str = "portable") -> None:
         self._path = path
+        self._format = format
         self._module = module
 
     @classmethod
     def load(cls, path: StrPath) -> AIModelAsset:
-        """Check an asset's hashes and graphs, and map its weights from disk."""
-        return cls(Path(path).absolute(), formats.load(Path(path)))
+        """Check an asset of either format, and map its weights from disk."""
+        return cls(Path(path).absolute(), formats.load(Path(path)), formats.format_of(Path(path)))
 
     @property
     def path(self) -> Path:
         return self._path
 
     @property
+    def format(self) -> str:
+        """The format on disk: "portable" or "apple"."""
+        return self._format
+
+    @property
     def initial_state_path(self) -> Path | None:
         """The file beside an asset in Apple's format that holds its initial state, if any."""
-        return None
+        has_one = self._format == "apple" and self._module.initial_state
+        return formats.initial_state_path(self._path) if has_one else None
 
     @property
     def program(self) -> AIProgram:

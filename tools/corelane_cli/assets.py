@@ -15,7 +15,7 @@ from corelane.ir import dtypes
 from corelane.ir.dtypes import Array
 from corelane.passes import PASSES
 from corelane.summary import summarize
-from corelane.units import all_kinds, describe_unit
+from corelane.units import describe_unit, known_kinds
 from corelane_cli import options
 from corelane_cli.display import format_size, print_table, progress
 from corelane_testing.context import Strictness
@@ -93,15 +93,17 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show an asset's functions, ops and weights."""
-    program = AIModelAsset.load(asset).program
-    summary = summarize(program._module)
+    loaded = AIModelAsset.load(asset)
+    program = loaded.program
+    summary = {"format": loaded.format, **summarize(program._module)}
     if as_json:
         print(json.dumps({**summary, "ir": str(program)} if ir else summary, indent=2))
     elif ir:
         sys.stdout.write(str(program))
     else:
         weights = summary["weights"]
-        print(f"{asset}: {weights['count']} weights, {format_size(weights['bytes'])}")
+        size = format_size(weights["bytes"])
+        print(f"{asset} ({loaded.format}): {weights['count']} weights, {size}")
         for name, function in summary["functions"].items():
             print(f"\nfunction {name}")
             rows = [
@@ -141,7 +143,7 @@ def opt(
 
 def units() -> None:
     """List the compute units, and what runs each on this machine."""
-    print_table(["unit", "runs on"], [(kind, describe_unit(kind)) for kind in all_kinds()])
+    print_table(["unit", "runs on"], [(kind, describe_unit(kind)) for kind in known_kinds()])
 
 
 COMMANDS = (run, inspect, opt, units)

@@ -1,10 +1,42 @@
-"""Tell the saved forms apart by their content."""
+"""The saved forms by name, and which of them a path holds, told by its content."""
 
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 from corelane.assets import portable
+from corelane.assets.saving import APPLE_PROGRAM, BYTECODE_MAGIC
+from corelane.errors import AssetError
 from corelane.ir.module import Module
 
 
+def backend(name: str) -> ModuleType:
+    """The module with this format's `save_folder`, `save_file` and `load`."""
+    if name == "portable":
+        return portable
+    if name != "apple":
+        raise AssetError(f"the format must be 'portable' or 'apple', not {name!r}")
+    from corelane.assets.apple import folder
+
+    return folder
+
+
+def format_of(path: Path) -> str:
+    with suppress(OSError):  # Loading will say what is wrong.
+        if path.is_dir():
+            is_apple = any((path / name).exists() for name in (APPLE_PROGRAM, "main.hash"))
+            return "apple" if is_apple else "portable"
+        if path.is_file():
+            with path.open("rb") as file:
+                return "apple" if file.read(len(BYTECODE_MAGIC)) == BYTECODE_MAGIC else "portable"
+    return "portable"
+
+
+def initial_state_path(asset: Path) -> Path:
+    """Where the initial state of an asset in Apple's format lies."""
+    return asset.with_suffix(".initial_state.npz")
+
+
 def load(path: Path) -> Module:
-    return portable.load(path)
+    module: Module = backend(format_of(path)).load(path)
+    return module

@@ -3,6 +3,7 @@
 Another package adds one by naming a `Unit` class in the entry-point group `corelane.units`.
 """
 
+import sys
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -20,6 +21,8 @@ _BUILT_IN = {
     "gpu": "GpuUnit",
     "neural_engine": "NeuralEngineUnit",
 }
+_APPLE = {"apple": "AppleUnit", "apple:cpu": "AppleCpuUnit", "apple:gpu": "AppleGpuUnit"}
+"""Apple's own runtime. It is asked for by name: "all" leaves it out."""
 
 
 @cache
@@ -29,6 +32,10 @@ def _added() -> dict[str, EntryPoint]:
 
 def all_kinds() -> list[str]:
     return list(dict.fromkeys([*_BUILT_IN, *sorted(_added())]))
+
+
+def known_kinds() -> list[str]:
+    return list(dict.fromkeys([*all_kinds(), *_APPLE]))
 
 
 def select_kinds(choices: Iterable[str]) -> list[str]:
@@ -55,11 +62,23 @@ def describe_unit(kind: str) -> str:
         return str(error)
 
 
+def _has_neural_engine() -> bool:
+    if sys.platform != "darwin":
+        return False
+    from corelane.units.apple.unit import has_hardware
+
+    return has_hardware()
+
+
 def _entry_point(kind: str) -> EntryPoint:
+    if kind == "neural_engine" and _has_neural_engine():
+        return EntryPoint(kind, "corelane.units.apple.unit:AppleNeuralEngineUnit", _GROUP)
+    if kind in _APPLE:
+        return EntryPoint(kind, f"corelane.units.apple.unit:{_APPLE[kind]}", _GROUP)
     if kind in _BUILT_IN:
         return EntryPoint(kind, f"corelane.units.{kind}.unit:{_BUILT_IN[kind]}", _GROUP)
     if kind not in _added():
         raise UnitUnavailableError(
-            f"the unit {kind!r} does not exist; use {', '.join(all_kinds())}"
+            f"the unit {kind!r} does not exist; use {', '.join(known_kinds())}"
         )
     return _added()[kind]

@@ -36,14 +36,8 @@ def dataflow(
     graph = module.graphs[entry_point].clone()
     block, state_count = graph.body, graph.state_count
     sweep(block)
-    kernels = [op for op in walk(block) if isinstance(op, ops.MetalKernel) and not has_kernel(op)]
-    fallbacks = tuple(
-        fallback(op, f"the Metal source of {op.kernel_name} was not executed; its reference ran")
-        for op in kernels
-    )
-    for op in walk(block):
-        if isinstance(op, ops.MetalCopy):
-            replace(op, list(op.operands))
+    fallbacks = use_references(module, block, has_kernel)
+    _drop_metal_copies(block)
     inline_composites(module, block, keep=has_kernel)
     _replace_handles(block, state_count)
     sweep(block)
@@ -54,6 +48,27 @@ def dataflow(
     liveness = _Liveness(block)
     chains = map(liveness.writes_in_place, block.args[:state_count], graph.returned)
     return Dataflow(block, frozenset(op for chain in chains for op in chain), fallbacks)
+
+
+def use_references(
+    module: Module, block: Block, has_kernel: Callable[[ops.Invoke], bool]
+) -> tuple[Fallback, ...]:
+    """Replace the Metal kernels that cannot run with their references, and say which."""
+    kernels = [op for op in walk(block) if isinstance(op, ops.MetalKernel) and not has_kernel(op)]
+    fallbacks = tuple(
+        fallback(op, f"the Metal source of {op.kernel_name} was not executed; its reference ran")
+        for op in kernels
+    )
+    if kernels:
+        _drop_metal_copies(block)
+        inline_composites(module, block, keep=lambda call: call not in kernels)
+    return fallbacks
+
+
+def _drop_metal_copies(block: Block) -> None:
+    for op in walk(block):
+        if isinstance(op, ops.MetalCopy):
+            replace(op, list(op.operands))
 
 
 def _replace_handles(block: Block, state_count: int) -> None:

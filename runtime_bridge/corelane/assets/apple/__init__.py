@@ -1,0 +1,1 @@
+"""Apple's `.aimodel`, read and written through coreai-core, which runs in a child process."""

@@ -1,0 +1,128 @@
+"""Calls into coreai-core. It aborts on bad input and prints as it goes, so a child runs it."""
+
+from __future__ import annotations
+
+import atexit
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any
+
+from corelane.errors import CorelaneError
+
+INSTALL = "Apple's format and runtime need coreai-core: in a clone, run pip install '.[apple]'"
+
+_PACKAGE = "coreai"
+_POLL_SECONDS = 0.05
+_LAST_WORDS = 600
+_MOST_IDLE = 2
+
+_idle: list[Child] = []
+
+
+class AppleError(CorelaneError):
+    """coreai-core is missing, refused a request, or died of it."""
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec(_PACKAGE) is not None
+
+
+class Child:
+    """One process that serves the functions of `worker.py`, one call at a time."""
+
+    def __init__(self) -> None:
+        if not is_installed():
+            raise AppleError(INSTALL)
+        self._connection, theirs = Pipe()
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by `stop`)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("worker.py"), str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                # Swift would spend seconds on a backtrace, which buries the cause.
+                env={**os.environ, "SWIFT_BACKTRACE": "enable=no"},
+            )
+
+    @staticmethod
+    def borrow() -> Child:
+        """An idle child if there is one, as starting takes most of a second."""
+        with suppress(IndexError):
+            while not (child := _idle.pop()).is_alive:
+                child.stop()
+            return child
+        return Child()
+
+    def give_back(self) -> None:
+        if self.is_alive and len(_idle) < _MOST_IDLE:
+            _idle.append(self)
+        else:
+            self.stop()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def __call__(
+        self, request: str, *arguments: Any, is_cancelled: Callable[[], bool] = lambda: False
+    ) -> Any:
+        self._log.seek(0)
+        self._log.truncate()
+        try:
+            self._connection.send((request, arguments))
+            while not self._connection.poll(_POLL_SECONDS):
+                if is_cancelled():
+                    raise CancelledError
+            succeeded, reply = self._connection.recv()
+        except (EOFError, OSError):
+            status = self._process.wait()
+            cause = signal.Signals(-status).name if status < 0 else f"status {status}"
+            raise AppleError(f"coreai-core died ({cause}){self._last_words()}") from None
+        except BaseException:
+            self.stop()  # Its reply would answer the next request.
+            raise
+        if not succeeded:
+            raise AppleError(f"coreai-core refused: {reply[:_LAST_WORDS]}{self._last_words()}")
+        return reply
+
+    def _last_words(self) -> str:
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").splitlines()
+        said = "\n".join(line for line in lines if line.strip())[-_LAST_WORDS:]
+        return f". Its last words:\n{said}" if said else ""
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
+        self._log.close()
+
+
+@contextmanager
+def borrowed_child() -> Iterator[Child]:
+    child = Child.borrow()
+    try:
+        yield child
+    finally:
+        child.give_back()
+
+
+@atexit.register
+def _stop_idle_children() -> None:
+    while _idle:
+        _idle.pop().stop()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)

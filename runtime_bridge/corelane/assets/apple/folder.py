@@ -1,0 +1,89 @@
+"""An `.aimodel` on disk: its hash, and the initial state that has to lie beside it."""
+
+import hashlib
+from pathlib import Path
+
+from corelane.assets.apple.bridge import INSTALL, AppleError, borrowed_child, is_installed
+from corelane.assets.apple.bytecode import read_blobs
+from corelane.assets.apple.nodes import Node
+from corelane.assets.apple.reader import STATE_MARK, read_module
+from corelane.assets.apple.writer import write
+from corelane.assets.files import map_file
+from corelane.assets.formats import initial_state_path
+from corelane.assets.npz import read_npz, write_npz
+from corelane.assets.saving import APPLE_PROGRAM, saving
+from corelane.errors import AssetError, IRError
+from corelane.ir.dtypes import Array, raw_bytes
+from corelane.ir.module import Module
+from corelane.ir.types import spec_of
+from corelane.ir.verify import verify
+from corelane.passes import PIPELINE, run_passes
+
+SUFFIX = ".aimodel"
+_HASH = "main.hash"
+
+
+def save_folder(module: Module, path: Path) -> None:
+    """The asset notes a hash of each initial value, so a lost or stale file is never silent."""
+    if path.suffix != SUFFIX:
+        raise AssetError(f"cannot save {path}: in Apple's format, its name must end in {SUFFIX}")
+    marks = {name: {STATE_MARK: _digest(values)} for name, values in module.initial_state.items()}
+    try:
+        with saving(path) as draft:
+            write(module, made := draft.with_suffix(SUFFIX), marks)
+            made.rename(draft)
+            if marks:
+                write_npz(module.initial_state, initial_state_path(path))
+    except AppleError as error:
+        raise AssetError(f"cannot save {path}: {error}") from None
+
+
+def save_file(module: Module, path: Path) -> None:
+    try:
+        with saving(path) as draft:
+            write(module, draft)
+    except AppleError as error:
+        raise AssetError(f"cannot save {path}: {error}") from None
+
+
+def load(path: Path) -> Module:
+    """A folder, or one file of bytecode, which has no hash to check."""
+    if not is_installed():
+        raise AssetError(f"cannot read {path}: {INSTALL}")
+    file = path / APPLE_PROGRAM if path.is_dir() else path
+    try:
+        data = map_file(file)
+        if path.is_dir() and hashlib.sha256(data.data).digest() != (path / _HASH).read_bytes():
+            raise AssetError(f"{path}: {APPLE_PROGRAM} or {_HASH} is damaged: they do not match")
+        blobs = read_blobs(data)
+        with borrowed_child() as child:
+            tree = Node.of(child("read", file.absolute()))
+        module, digests = read_module(tree, blobs)
+        verify(module)
+    except OSError as error:
+        raise AssetError(f"cannot read {error.filename or path}: {error.strerror}") from None
+    except IRError as error:
+        raise AssetError(f"{path} cannot be run: {error}") from None
+    except (ValueError, AppleError) as error:
+        raise AssetError(f"{file} is damaged: {error}") from None
+    if digests:
+        _read_initial_state(module, digests, initial_state_path(path))
+    # Apple's converter spells many things its own way, and units look for ours.
+    run_passes(module, PIPELINE)
+    return module
+
+
+def _read_initial_state(module: Module, digests: dict[str, str], path: Path) -> None:
+    if not path.exists():
+        raise AssetError(f"the asset's state does not start at zero, and {path} is missing")
+    arrays = read_npz(path)
+    for graph in module.entry_points.values():
+        for name, argument in zip(graph.header.argument_names, graph.body.args, strict=True):
+            if name in digests and name in arrays:
+                module.initial_state[name] = arrays[name].astype(spec_of(argument).dtype)
+    if {name: _digest(values) for name, values in module.initial_state.items()} != digests:
+        raise AssetError(f"{path} is not the initial state that the asset was saved with")
+
+
+def _digest(values: Array) -> str:
+    return hashlib.sha256(repr(values.shape).encode() + raw_bytes(values).tobytes()).hexdigest()

@@ -1,0 +1,53 @@
+"""Apple's composites as ours, where they mean the same, so that they reach the fused kernels."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from corelane.ir import builder as b
+from corelane.ir.builder import Tensor
+from corelane.ir.header import Composite
+
+_ATTENTION = "scaled_dot_product_attention"
+_OURS: dict[str, Callable[..., Tensor]] = {
+    function.__name__: function
+    for function in (
+        *(b.layer_norm, b.rms_norm, b.group_norm, b.batch_norm, b.log_softmax),
+        *(b.scaled_dot_product_attention, b.floor, b.ceil),
+    )
+}
+
+
+def rebuild_known(
+    composite: Composite, operands: Sequence[Tensor], inline: Callable[[], Sequence[Tensor]]
+) -> Sequence[Tensor] | None:
+    """`None` if no unit has a kernel of this name. A variant that they lack is inlined."""
+    if composite.name not in _OURS:
+        return None
+    arguments: dict[str, Any] = dict(zip(composite.input_names, operands, strict=True))
+    arguments |= {key: value for key, value in composite.items if key != "version"}
+    if composite.attrs.get("version") != 1:
+        return inline()
+    if composite.name == _ATTENTION:
+        if not _is_our_attention(operands, composite):
+            return inline()
+        arguments.setdefault("scale", (operands[0].shape[-1] or 1) ** -0.5)
+    function = _OURS[composite.name]
+    try:
+        bound = inspect.signature(function).bind(**arguments)
+    except TypeError:
+        return inline()
+    return [function(*bound.args, **bound.kwargs)]
+
+
+def _is_our_attention(operands: Sequence[Tensor], composite: Composite) -> bool:
+    if len(operands) < 3 or any(x.ndim != 4 for x in operands[:3]):
+        return False
+    query, key, value = (x.shape for x in operands[:3])
+    # Nothing but the body says which corner a causal mask starts from.
+    is_square = query[2] is not None and query[2] == key[2]
+    is_banded = composite.attrs.get("is_causal") or composite.attrs.get("window_size")
+    has_scale = "scale" in composite.attrs or query[3] is not None
+    return (
+        query[0] == key[0] and key[:2] == value[:2] and has_scale and (is_square or not is_banded)
+    )

@@ -1,0 +1,251 @@
+"""The dialect's ops, and forms of ops, that we do not declare, in terms of those that we do."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise, product
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from corelane.errors import IRError
+from corelane.ir import builder as b
+from corelane.ir import dtypes, ops
+from corelane.ir.builder import Size, Tensor
+from corelane.ir.builder.core import emit, refine, size_vector
+from corelane.ir.ops.base import Operand
+from corelane.ir.types import Spec, normalize_axis
+
+Spelling: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
+"""Takes the operands and, by keyword, `mode` and `results`. `None` asks for the op as it is."""
+
+_BROADCASTING = "coreai.decomposable.broadcasting_"
+_INDEX_TYPES = {dtypes.int32, dtypes.uint32}
+
+SPELLINGS: dict[str, Spelling] = {}
+
+
+def build(name: str, operands: list[Tensor], results: list[Spec], mode: str | None) -> list[Tensor]:
+    if name not in ops.OPS and (general := name.replace("coreai.", _BROADCASTING)) in ops.OPS:
+        name = general
+    built = SPELLINGS[name](*operands, mode=mode, results=results) if name in SPELLINGS else None
+    if built is None:
+        if name not in ops.OPS:
+            raise IRError("corelane does not know this op")
+        kind = ops.OPS[name]
+        given = map(_as_accepted, operands, (k for _, k in kind.operand_kinds(len(operands))))
+        mode = None if kind.modes is None or mode == kind.modes.default else mode
+        built = emit(kind, *given, mode=mode, shape=results[0].shape)
+    values = [built] if isinstance(built, Tensor) else built
+    return [
+        refine(x.astype(spec.dtype), spec.shape) for x, spec in zip(values, results, strict=True)
+    ]
+
+
+def _as_accepted(x: Tensor, kind: Operand) -> Tensor:
+    """The dialect has indices and sizes of several widths and signs, and we one for each use."""
+    if x.dtype in kind.dtypes or not kind.dtypes <= _INDEX_TYPES or x.dtype not in dtypes.INTEGER:
+        return x
+    (dtype,), literal = kind.dtypes, ops.literal_of(x.value)
+    return x.astype(dtype) if literal is None else b.constant(literal, dtype)
+
+
+def spelling(*names: str) -> Callable[[Spelling], None]:
+    return lambda function: SPELLINGS.update(dict.fromkeys(names, function))
+
+
+def _known(x: Tensor) -> Any:
+    if (literal := ops.literal_of(x.value)) is None:
+        raise IRError("corelane needs its settings to be constants")
+    return literal.tolist()
+
+
+def _sizes(vector: Tensor) -> list[Size]:
+    if (literal := ops.literal_of(vector.value)) is not None:
+        return list(literal.tolist())
+    known = ops.known_elements(vector.value)
+    return [b.as_index(vector[i]) if n is None else n for i, n in enumerate(known)]
+
+
+@spelling(
+    ops.Cast.name, "coreaix.cast", "coreaix.view", ops.ToMetalBuffer.name, ops.FromMetalBuffer.name
+)
+def as_it_is(x: Tensor, **_: Any) -> Tensor:
+    return x  # Every result is cast to its declared type.
+
+
+# These take booleans too.
+for _kind, _function in (
+    (ops.Add, Tensor.__add__),
+    (ops.Mul, Tensor.__mul__),
+    (ops.Maximum, b.maximum),
+    (ops.Minimum, b.minimum),
+):
+    SPELLINGS[_kind.name] = lambda x, y, function=_function, **_: function(x, y)
+
+SPELLINGS |= {
+    ops.Concat.name: lambda axis, *inputs, **_: b.concatenate(inputs, _known(axis)),
+    ops.ShrinkDims.name: lambda x, axes, **_: b.squeeze(x, _known(axes)),
+    ops.Gelu.name: lambda x, mode, **_: x * b.sigmoid(1.702 * x) if mode == "sigmoid" else None,
+}
+
+
+@spelling("coreai.broadcast_in_dims")
+def broadcast_in_dims(x: Tensor, sizes: Tensor, axes: Tensor, **_: Any) -> Tensor:
+    shape = b.sizes(x)
+    for axis, size in zip(_known(axes), _sizes(sizes), strict=True):
+        shape[axis] = size
+    return b.broadcast_to(x, shape)
+
+
+@spelling("coreai.broadcast_shapes")
+def broadcast_shapes(first: Tensor, second: Tensor, **_: Any) -> Tensor:
+    return size_vector(b.broadcast_sizes(_sizes(first), _sizes(second)), dtypes.uint32)
+
+
+@spelling("coreai.split")
+def split(x: Tensor, sizes: Tensor, axis: Tensor, *, results: list[Spec], **_: Any) -> list[Tensor]:
+    lengths = _sizes(sizes) if sizes.ndim else _sizes(sizes[None]) * len(results)
+    along = normalize_axis(_known(axis), x.ndim)
+    bounds = pairwise(accumulate(lengths, initial=0))
+    return [b.read_window(x, {along: slice(start, stop)}) for start, stop in bounds]
+
+
+@spelling("coreai.sort")
+def sort(x: Tensor, axis: Tensor, descending: Tensor, stable: Tensor, **_: Any) -> Tensor:
+    along = _known(axis)
+    return b.take_along_axis(x, emit(ops.Argsort, x, along, _known(descending), True), along)
+
+
+@spelling(ops.Range.name)
+def float_range(start: Tensor, stop: Tensor, step: Tensor, *, results: list[Spec], **_: Any) -> Any:
+    if start.dtype in dtypes.INTEGER:
+        return None
+    start, stop, step = map(b.widen, (start, stop, step))
+    count = results[0].shape[0] or b.as_index(b.maximum(b.ceil((stop - start) / step), 0))
+    return start + b.arange(count).astype(step.dtype) * step
+
+
+def _forwards(x: Tensor, starts: Tensor, ends: Tensor, strides: Tensor) -> tuple[list[int], Any]:
+    """The axes with a negative stride, and the same window on `x` reversed along those."""
+    window = {}
+    for axis, (start, end, stride) in enumerate(
+        zip(_sizes(starts), _sizes(ends), _known(strides), strict=True)
+    ):
+        if stride > 0:
+            window[axis] = slice(start, end, stride)
+            continue
+        size, first, last = b.size(x, axis), b.as_index(start), b.as_index(end)
+        # Going backwards, an end of -1 means "through the first element", and does not wrap.
+        first = b.clip(b.where(first < 0, first + size, first), 0, size - 1)
+        last = b.clip(b.where(last < -1, last + size, last), -1, size - 1)
+        window[axis] = slice(size - 1 - first, size - 1 - last, -stride)
+    return [axis for axis, stride in enumerate(_known(strides)) if stride < 0], window
+
+
+@spelling(ops.Slice.name)
+def backward_slice(x: Tensor, *bounds: Tensor, **_: Any) -> Tensor | None:
+    if min(_known(bounds[2]), default=1) > 0:
+        return None
+    axes, window = _forwards(x, *bounds)
+    return b.read_window(b.flip(x, axes), window)
+
+
+@spelling(ops.SliceUpdate.name)
+def backward_slice_update(x: Tensor, *operands: Tensor, **_: Any) -> Tensor | None:
+    *bounds, update = operands
+    if min(_known(bounds[2]), default=1) > 0:
+        return None
+    axes, window = _forwards(x, *bounds)
+    return b.flip(b.write_window(b.flip(x, axes), window, update), axes)
+
+
+@spelling(ops.Pad.name)
+def symmetric_pad(x: Tensor, padding: Tensor, value: Tensor, *, mode: str, **_: Any) -> Any:
+    if mode != "symmetric":
+        return None
+    amounts = _sizes(padding)
+    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        mirror, size = b.flip(x, axis), b.size(x, axis)
+        head = b.read_window(mirror, {axis: slice(size - before, None)})
+        x = b.concatenate([head, x, b.read_window(mirror, {axis: slice(after)})], axis)
+    return x
+
+
+@spelling(ops.MaxPool2d.name, ops.MaxPool3d.name)
+def ceil_max_pool(x: Tensor, *settings: Tensor, **_: Any) -> Tensor | None:
+    window, stride, dilation, ceil_mode = map(_known, settings)
+    if not ceil_mode:
+        return None
+    geometry = zip(b.sizes(x)[2:], window, stride, dilation, strict=True)
+    widths = [(0, (d * (k - 1) + 1 - n) % s) for n, k, s, d in geometry]
+    return b.max_pool(b.pad(x, widths, value=dtypes.lowest(x.dtype)), window, stride, dilation)
+
+
+def _neighbours(at: Tensor, size: Size, mode: str) -> list[tuple[Tensor, Tensor | float]]:
+    """The indices that a coordinate reads, each with its weight."""
+    last = b.asarray(size - 1, at.dtype)
+    at = b.clip(at, 0, last)
+    if mode != "linear":
+        return [(b.as_index(b.rint(at)), 1.0)]
+    below = b.floor(at)
+    above = b.minimum(below + 1, last)
+    return [(b.as_index(below), 1 - (at - below)), (b.as_index(above), at - below)]
+
+
+@spelling("coreai.interpolate")
+def interpolate(
+    x: Tensor, shape: Tensor, scale: Tensor, offset: Tensor, *, mode: str, **_: Any
+) -> Tensor:
+    scales, offsets = (ops.literal_of(v.value) for v in (scale, offset))
+    if mode == "linear":
+        x = b.widen(x) if x.dtype in dtypes.FLOAT else x.astype(dtypes.float32)
+    for axis, size in enumerate(_sizes(shape)):
+        is_still = (
+            scales is not None and offsets is not None and (scales[axis], offsets[axis]) == (1, 0)
+        )
+        if is_still and x.shape[axis] is not None and b.is_static(size, x.shape[axis] or 0):
+            continue
+        factor, shift = (v[axis].astype(dtypes.float32) for v in (scale, offset))
+        at = (b.arange(size).astype(dtypes.float32) + 0.5 - shift) / factor - 0.5
+        terms = [
+            b.take(x, index, axis) * b.along(weight.astype(x.dtype), axis, x.ndim)
+            if isinstance(weight, Tensor)
+            else b.take(x, index, axis)
+            for index, weight in _neighbours(at, b.size(x, axis), mode)
+        ]
+        x = sum(terms[1:], terms[0])
+    return x
+
+
+@spelling("coreai.interpolate_coordinates")
+def interpolate_coordinates(x: Tensor, points: Tensor, *, mode: str, **_: Any) -> Tensor:
+    points = points.astype(dtypes.float32)
+    by_axis = [_neighbours(points[:, axis], size, mode) for axis, size in enumerate(b.sizes(x))]
+    terms = []
+    for corner in product(*by_axis):
+        indices, weights = zip(*corner, strict=True)
+        term = b.gather(x, indices)
+        terms.append(term.astype(dtypes.float32) * math.prod(weights) if mode == "linear" else term)
+    return sum(terms[1:], terms[0])
+
+
+def _extremes(x: Tensor, limits: Tensor, axis: Tensor) -> list[Tensor]:
+    """The smallest and largest of each channel, then the limits, all as float32."""
+    others = np.delete(range(x.ndim), _known(axis)).tolist()
+    x, limits = x.astype(dtypes.float32), limits.astype(dtypes.float32)
+    return [b.amin(x, others), b.amax(x, others), limits[0], limits[1]]
+
+
+@spelling("coreai.symmetric_quantization_statistics")
+def symmetric_statistics(*operands: Tensor, **_: Any) -> Tensor:
+    smallest, largest, low, high = _extremes(*operands)
+    return 2 * b.maximum(abs(smallest), abs(largest)) / (high - low)
+
+
+@spelling("coreai.asymmetric_quantization_statistics")
+def asymmetric_statistics(x: Tensor, limits: Tensor, axis: Tensor, **_: Any) -> list[Tensor]:
+    smallest, largest, low, high = _extremes(x, limits, axis)
+    smallest = b.minimum(smallest, 0)
+    scale = (b.maximum(largest, 0) - smallest) / (high - low)
+    steps = smallest / scale if limits.dtype in dtypes.FLOAT else b.rint(smallest / scale)
+    return [scale, b.clip(low - steps, low, high)]

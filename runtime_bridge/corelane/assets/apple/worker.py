@@ -1,0 +1,182 @@
+"""The child process of `bridge`, and the only module that touches coreai-core.
+
+Much of what it calls there is private, which is why that package is pinned. It runs as a script
+and imports nothing of corelane, so that it starts quickly.
+"""
+
+import asyncio
+import re
+import sys
+from contextlib import AsyncExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from coreai import authoring, runtime
+from coreai._compiler import ir
+from coreai._compiler.context import Context
+from coreai._compiler.dialects.debuginfo import DILocationAttr
+
+_OURS = "corelane."
+_LIBRARY = re.compile(r"[/\\]torch[/\\]|<eval_with_key>")
+
+_loop = asyncio.new_event_loop()
+_open_models = AsyncExitStack()
+_functions: dict[str, Any] = {}
+
+
+def write(
+    text: str, weights: dict[str, tuple[str, Any]], marks: dict[str, Any], path: Path
+) -> None:
+    """Save IR text, as a folder if `path` ends in `.aimodel`.
+
+    `weights` has the name and the bytes for each resource that the text declares, and `marks`
+    what to note on the argument of each name.
+    """
+    with Context() as context:
+        module = ir.Module.parse(text, context._mlir_context)
+        attached: dict[str, Any] = {}
+        for op in _walk(module.operation):
+            if op.name == "coreai.graph":
+                _mark_arguments(op, marks)
+            elif op.name == "coreai.constant":
+                declared = re.match(r"dense_resource<(\w+)>", str(op.attributes["value"]))
+                if declared and declared[1] not in attached:
+                    name, data = weights.pop(declared[1])
+                    attached[declared[1]] = ir.DenseResourceElementsAttr.get_from_buffer(
+                        data, name, op.results[0].type, alignment=16
+                    )
+                if declared:
+                    op.attributes["value"] = attached[declared[1]]
+        program = authoring.AIProgram._from_mlir_module(module)
+        (program.save_asset if path.suffix == ".aimodel" else program._save_bytecode)(path)
+
+
+def _walk(op: Any) -> list[Any]:
+    inner = (child for region in op.regions for block in region for child in block)
+    return [op, *(found for child in inner for found in _walk(child.operation))]
+
+
+def _mark_arguments(graph: Any, marks: dict[str, Any]) -> None:
+    """A save drops a graph's own attributes, but keeps those of its arguments."""
+    if "composite_decl" in graph.attributes or "arg_attrs" not in graph.attributes:
+        return
+    arguments = list(map(_entries, graph.attributes["arg_attrs"]))
+    for key, value in _entries(graph.attributes).items():
+        if key.startswith(_OURS):
+            arguments[0][key] = value
+    for entries in arguments:
+        for key, mark in marks.get(entries["coreai.name"].value, {}).items():
+            entries[key] = ir.StringAttr.get(mark)
+    graph.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, arguments)))
+
+
+def _entries(attributes: Any) -> dict[str, Any]:
+    return {(named := attributes[i]).name: named.attr for i in range(len(attributes))}
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The module in a file of bytecode as plain data, which `reader.Node` describes."""
+    numbers: dict[Any, int] = {}
+
+    def define(values: Any) -> list[tuple[int, str]]:
+        return [(numbers.setdefault(value, len(numbers)), str(value.type)) for value in values]
+
+    def describe(op: Any) -> dict[str, Any]:
+        return {
+            "name": op.name,
+            "operands": [numbers[value] for value in op.operands],
+            "attributes": _plain_entries(op.attributes),
+            "regions": [
+                (define(block.arguments), [describe(inner.operation) for inner in block])
+                for region in op.regions
+                for block in region
+            ],
+            "results": define(op.results),
+            "location": _source(op.location),
+        }
+
+    with Context() as context:
+        program = authoring.AIProgram._load_bytecode(path, context._mlir_context)
+        return describe(program._module._mlir_module.operation)
+
+
+def _plain_entries(attributes: Any) -> dict[str, Any]:
+    return {key: _plain(key, value) for key, value in _entries(attributes).items()}
+
+
+def _plain(key: str, attribute: Any) -> Any:
+    if isinstance(attribute, ir.StringAttr):
+        return attribute.value
+    if key in ("arg_attrs", "res_attrs"):
+        return [_plain_entries(entries) for entries in attribute]
+    return str(attribute)
+
+
+def _source(location: Any) -> tuple[str, int, str]:
+    """The file, line and module path. `writer` spells a module path as a file with line 0."""
+    parts, module = [location], ""
+    if DILocationAttr.isinstance(location.attr):
+        debug = DILocationAttr(location.attr)
+        stack = next((str(m) for m in debug.metadata if m.name == "call_stack"), "")
+        module = ".".join(re.findall(r'"([^"]*)"', stack)[:0:-1])
+        callers = (DILocationAttr(caller.attr).src for caller in debug.fused_with
+                   if DILocationAttr.isinstance(caller.attr))  # fmt: skip
+        parts = [debug.src, *callers]
+    elif location.is_a_fused():
+        parts = location.locations
+    files = [(part.filename, part.start_line) for part in parts if part.is_a_file()]
+    lines = [(file, line) for file, line in files if line]
+    file, line = next((at for at in lines if not _LIBRARY.search(at[0])), [*lines, ("", 0)][0])
+    spelled = next((name for name, number in files if line and not number), "")
+    return file, line, module or spelled
+
+
+def has_hardware() -> bool:
+    return bool(runtime.SpecializationOptions.is_supported())
+
+
+def load(path: Path, kind: str | None) -> None:
+    """Compile an asset for a kind of Apple's compute units, or with `None` for its interpreter."""
+    options = runtime.SpecializationOptions
+    chosen = None
+    if kind == "cpu":
+        chosen = options.cpu_only()
+    elif kind:
+        chosen = options.from_preferred_compute_unit_kind(getattr(runtime.ComputeUnitKind, kind)())
+    executable = authoring.AIModelAsset.load(path).executable(chosen)
+    model = _loop.run_until_complete(_open_models.enter_async_context(executable))
+    _functions.update({name: model.load_function(name) for name in model.function_names})
+
+
+def call(name: str, inputs: dict[str, Any], states: dict[str, Any]) -> tuple[Any, Any]:
+    """The outputs and the new states, by name."""
+    given, state = ({k: runtime.NDArray(x) for k, x in group.items()} for group in (inputs, states))
+    outputs = _loop.run_until_complete(_functions[name](given, state))
+    results, final = ({k: np.array(x.numpy()) for k, x in g.items()} for g in (outputs, state))
+    return results, final
+
+
+def unload() -> None:
+    _functions.clear()
+    _loop.run_until_complete(_open_models.aclose())
+
+
+def serve(connection: Connection) -> None:
+    requests: Any = {f.__name__: f for f in (write, read, has_hardware, load, call, unload)}
+    while True:
+        try:
+            name, arguments = connection.recv()
+        except (EOFError, OSError):
+            return
+        try:
+            reply = True, requests[name](*arguments)
+        except Exception as error:
+            reply = False, ": ".join(str(e) for e in (error, error.__cause__) if e is not None)
+        del arguments
+        connection.send(reply)
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))
