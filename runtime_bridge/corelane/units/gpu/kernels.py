@@ -10,7 +10,7 @@ import numpy as np
 
 from corelane.ir import dtypes, ops
 from corelane.units.buffer import device_dtype
-from corelane.units.gpu import indexing, windows
+from corelane.units.gpu import compression, indexing, windows
 from corelane.units.gpu.checks import fail_if
 from corelane.units.interpreter.table import NUMPY_PAD_MODES, Kernel, registrar
 
@@ -78,6 +78,9 @@ KERNELS: dict[type[ops.Op], Kernel] = {
     ops.ReduceMin: partial(mx.min, keepdims=True),
     ops.AllOf: partial(mx.all, keepdims=True),
     ops.AnyOf: partial(mx.any, keepdims=True),
+    ops.Quantize: compression.quantize,
+    ops.Dequantize: compression.dequantize,
+    ops.BlockwiseShiftScale: compression.blockwise_shift_scale,
     **dict.fromkeys((ops.Conv2d, ops.Conv3d), windows.conv),
     **dict.fromkeys((ops.ConvTranspose2d, ops.ConvTranspose3d), windows.conv_transpose),
     **dict.fromkeys((ops.SumPool2d, ops.SumPool3d), windows.sum_pool),

@@ -17,8 +17,10 @@ from corelane.ir.ops.constant import MAX_LITERAL_SIZE
 from corelane.ir.types import spec_of
 from corelane.units.base import Call, Fallback
 from corelane.units.buffer import device_dtype, mlx_dtype, to_device, to_host
+from corelane.units.compressed import is_weight, matrix_behind
 from corelane.units.dataflow import WRITES
 from corelane.units.gpu import checks
+from corelane.units.gpu.compression import on_codes
 from corelane.units.gpu.fused import FUSED
 from corelane.units.gpu.kernels import KERNELS
 from corelane.units.gpu.metal import bind_metal_kernel
@@ -38,7 +40,9 @@ class Planner:
     _on_host: set[SSAValue] = field(default_factory=set)
 
     def __call__(self, block: Block) -> list[Step]:
-        steps = [self._step(op) for op in ops_of(block)[:-1] if not isinstance(op, ops.Constant)]
+        *body, terminator = ops_of(block)
+        steps = [self._step(op) for op in body if not isinstance(op, ops.Constant)]
+        steps = _without_unread_weights(steps, terminator)
         if isinstance(test := block.last_op, ops.Condition):
             # Each round, or a loop would pile up unevaluated work, and run on after a failure.
             steps.append(Step(_catch_up, test.operands, ()))
@@ -64,13 +68,50 @@ class Planner:
         ):
             self._on_host.add(op.result)
             return interpreted(self.module, op)
+        if direct := on_codes(self.module, op):
+            return Step(_holding_codes(op, direct[0]), direct[1], op.results)
         if reason := _why_not_on_device(op):
             self.is_traceable = False
             self.fallbacks.append(fallback(op, reason))
-            return Step(_through_the_host(self.module, op), op.operands, op.results)
+            return _fallback_step(self.module, op)
         if not all(self._is_on_host(op.operands[index]) for index in _sizes_positions(op)):
             self.is_traceable = False
         return Step(_on_device(self.module, op), op.operands, op.results)
+
+
+def _without_unread_weights(steps: list[Step], terminator: ops.Op) -> list[Step]:
+    """Drop each expansion, with its transposes, that its readers have gone around."""
+    needed, kept = set(terminator.operands), []
+    for step in reversed(steps):
+        is_unread = step.outputs and not needed.intersection(step.outputs)
+        if not (is_unread and (is_weight(step.outputs[0].owner) or matrix_behind(step.outputs[0]))):
+            kept.append(step)
+            needed.update(step.inputs)
+    return kept[::-1]
+
+
+def _holding_codes(op: ops.Op, kernel: Callable[..., mx.array]) -> Callable[..., Sequence[Any]]:
+    dtype = mlx_dtype(spec_of(op.result).dtype)
+
+    def run(call: Call, *operands: Any) -> Sequence[Any]:
+        checks.current().op = op
+        return [kernel(*map(to_device, operands)).astype(dtype)]
+
+    return run
+
+
+def _fallback_step(module: Module, op: ops.Op) -> Step:
+    """Its constants stay on the host, as MLX may not have their dtype."""
+    inputs = [value for value in op.operands if not isinstance(value.owner, ops.Constant)]
+    on_host = _through_the_host(module, op)
+
+    def run(call: Call, *arrays: Any) -> Sequence[Any]:
+        given = dict(zip(inputs, arrays, strict=True))
+        return on_host(
+            call, *(given[v] if v in given else module.constant_value(v) for v in op.operands)
+        )
+
+    return Step(run, inputs, op.results)
 
 
 def _catch_up(call: Call, *arrays: Any) -> Sequence[Any]:
@@ -88,6 +129,8 @@ def _why_not_on_device(op: ops.Op) -> str | None:
         return None
     if type(op) not in KERNELS:
         return "MLX has no such op"
+    if compact := used & dtypes.COMPACT:
+        return f"MLX has no {min(map(dtypes.MLIR_NAMES.__getitem__, compact))}"
     if isinstance(op, ops.Matmul) and dtype in dtypes.INTEGER:
         return "MLX multiplies only matrices of floats"
     if isinstance(op, ops.ScatterNd | ops.ScatterAlongAxis) and (

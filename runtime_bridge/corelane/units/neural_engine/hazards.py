@@ -90,6 +90,8 @@ def _largest(values: Array) -> float:
 
 def _overflowed_in_half(op: ops.Op, operands: Sequence[Array], result: Array) -> bool:
     """A result that is fp16 by its type was rounded before it could be seen."""
+    if not op.can_overflow:
+        return False
     were_finite = all(np.isfinite(x).all() for x in operands)
     by_zero = isinstance(op, ops.Divide) and not operands[1].all()
-    return op.can_overflow and were_finite and not by_zero and bool(np.isinf(result).any())
+    return were_finite and not by_zero and bool(np.isinf(result).any())

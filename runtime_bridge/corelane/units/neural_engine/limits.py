@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from corelane.ir import dtypes, ops
 from corelane.ir.module import Module, walk
@@ -50,6 +50,9 @@ def _why_it_leaves(op: ops.Op) -> str | None:
     for reason, kinds in _LACKING.items():
         if isinstance(op, kinds):
             return f"op: {reason}"
+    if isinstance(op, ops.Decompress) and all(map(_is_stored, op.operands)):
+        # The engine expands a weight as it reads it, so only the result counts.
+        return None if op.stored_count is not None else _why_it_does_not_fit(spec_of(op.result))
     # Literals are settings such as axes, which the engine's compiler takes in.
     computed = (value for value in op.operands if ops.literal_of(value) is None)
     return next(
@@ -57,9 +60,14 @@ def _why_it_leaves(op: ops.Op) -> str | None:
     )
 
 
+def _is_stored(value: SSAValue) -> bool:
+    op = value.owner
+    return isinstance(op, ops.Constant | ops.Sparse) and all(map(_is_stored, op.operands))
+
+
 def _why_it_does_not_fit(spec: Spec) -> str | None:
     if spec.dtype not in _DTYPES:
-        return f"dtype: the engine has no {spec.dtype}"
+        return f"dtype: the engine has no {spec.dtype.name}"
     if len(spec.shape) > MAX_RANK:
         return f"rank: {spec} has more than {MAX_RANK} axes"
     if None in spec.shape:

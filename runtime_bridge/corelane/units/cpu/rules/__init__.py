@@ -4,7 +4,7 @@ A rule gets the segment, then the operands: constant ones as Python values and s
 Where ONNX Runtime's kernel differs from the op, the rule says how, and makes up for it.
 """
 
-from corelane.units.cpu.rules import arithmetic, movement, reductions, windows  # noqa: F401
+from corelane.units.cpu.rules import arithmetic, compression, movement, reductions, windows  # noqa: F401
 from corelane.units.cpu.rules.table import RULES
 
 __all__ = ["RULES"]

@@ -1,0 +1,183 @@
+"""Compressed tensors. Products and look-ups read a weight's codes; others expand it each call.
+
+The operands of these ops differ in dtype, so their rules fetch them anew. An expansion that every
+reader goes around is left out of the model.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx_ir import Value
+from xdsl.ir import SSAValue
+
+from corelane.ir import dtypes, ops
+from corelane.ir.packing import pack_codes
+from corelane.ir.types import spec_of
+from corelane.passes.rewrite import setting
+from corelane.units.compressed import Weight, is_weight, matrix_behind, weight_of
+from corelane.units.cpu.onnx_graph import NoKernelError, dtype_of
+from corelane.units.cpu.rules import arithmetic, movement  # noqa: F401 (their rules come first)
+from corelane.units.cpu.rules.table import RULES, Rule, rule
+from corelane.units.cpu.segment import Segment
+from corelane.units.interpreter.compression import code_range, split_blocks
+
+ROUNDING_NOTE = (
+    "MatMulNBits rounds activations to int8; "
+    "SpecializationOptions.with_activation_rounding(allowed=False) turns that off"
+)
+EXPANDING_NOTE = "some compressed weights have no kernel, and are expanded in turn on every call"
+_BLOCK_SIZES = (128, 64, 32, 16)
+"""Larger is faster, but activations are rounded by the same blocks."""
+
+_IN_FLOAT32, _IN_INT8 = 1, 4
+
+
+def _shortcut(*kinds: type[ops.Op]) -> Callable[[Rule], None]:
+    """Try a rule ahead of the op's own, which serves whenever this one gives `None`."""
+
+    def register(function: Rule) -> None:
+        def either(usual: Rule) -> Rule:
+            return lambda *operands: (
+                usual(*operands) if (made := function(*operands)) is None else made
+            )
+
+        RULES.update({kind: either(RULES[kind]) for kind in kinds})
+
+    return register
+
+
+def _floats(g: Segment, value: SSAValue) -> Any:
+    if spec_of(value).dtype not in dtypes.COMPACT:
+        return g.cast(g.value(value), dtypes.float32)
+    if (known := ops.literal_of(value)) is None:
+        raise NoKernelError(f"ONNX Runtime cannot hand over a {spec_of(value)}")
+    return g.constant(known.astype(np.float32))
+
+
+def _parameters(g: Segment) -> list[Any]:
+    """The scale and the two offsets, shaped to broadcast."""
+    parameters = [_floats(g, value) for value in g.op.operands[1:4]]
+    if isinstance(g.op, ops.BlockwiseShiftScale) or not g.shape(1):
+        return parameters
+    rank = len(g.shape(0))
+    shape = [-1] + [1] * (rank - 1 - setting(g.op, "axis") % rank)
+    return [g("Reshape", parameter, shape) for parameter in parameters]
+
+
+@rule(ops.Quantize)
+def quantize(g: Segment, *_: Any) -> Any:
+    dtype = spec_of(g.op.result).dtype
+    if dtype in dtypes.COMPACT:
+        raise NoKernelError(f"ONNX Runtime cannot hand over a {spec_of(g.op.result)}")
+    scale, zero, low = _parameters(g)
+    steps = g("Round", g("Div", g("Sub", _floats(g, g.op.operands[0]), low), scale))
+    steps = g("Where", g.test("IsNaN", steps), 0, steps)
+    return g("Clip", g("Add", steps, zero), *code_range(dtype))
+
+
+@rule(ops.Dequantize, ops.BlockwiseShiftScale)
+def shift_scale(g: Segment, *_: Any) -> Any:
+    x, parameters, shape = _floats(g, g.op.operands[0]), _parameters(g), list(g.shape(0))
+    by_block = isinstance(g.op, ops.BlockwiseShiftScale) and any(
+        count not in (1, size) for size, count in zip(shape, g.shape(1), strict=True)
+    )
+    if by_block:
+        if None in shape:
+            raise NoKernelError("its blocks need a static shape")
+        blocks, each = split_blocks(shape, g.shape(1))
+        x, parameters = g("Reshape", x, blocks), [g("Reshape", p, each) for p in parameters]
+    scale, zero, bias = parameters
+    result = g("Add", g("Mul", g("Sub", x, zero), scale), bias)
+    return g("Reshape", result, shape) if by_block else result
+
+
+@rule(ops.LutToDense)
+def lut_to_dense(g: Segment, *_: Any) -> Any:
+    raise NoKernelError("its table must be constant floats, with vectors along the last axis")
+
+
+@_shortcut(ops.Dequantize, ops.BlockwiseShiftScale, ops.LutToDense, ops.Cast)
+def expand(g: Segment, *_: Any) -> Any:
+    if not is_weight(g.op):
+        return None
+    weight = weight_of(g.module, g.op)
+    if _is_read_whole(g, g.op.result, weight, transposed=False):
+        g.notes.append(EXPANDING_NOTE)
+    return g("Reshape", _rows(g, weight, None), list(spec_of(g.op.result).shape))
+
+
+def _is_read_whole(g: Segment, value: SSAValue, weight: Weight, *, transposed: bool) -> bool:
+    def reads_whole(op: Any, index: int) -> bool:
+        if isinstance(op, ops.Transpose):
+            return _is_read_whole(g, op.result, weight, transposed=not transposed)
+        if isinstance(op, ops.Matmul) and index == 1 and weight.codes.ndim == 2:
+            return not _block_size(g, weight if transposed else weight.T)
+        return transposed or not isinstance(op, ops.GatherNd)
+
+    return any(reads_whole(use.operation, use.index) for use in value.uses)
+
+
+@_shortcut(ops.GatherNd)
+def look_up(g: Segment, table: Value, indices: Value) -> Any:
+    source = g.op.operands[0].owner
+    if not (isinstance(source, ops.Op) and is_weight(source) and g.shape(1)[-1] == 1):
+        return None
+    shape = g(
+        "Concat", g("Shape", indices, end=-1, result=dtypes.int64), list(g.shape(0)[1:]), axis=0
+    )
+    rows = _rows(g, weight_of(g.module, source), g("Reshape", indices, [-1]))
+    return g("Reshape", rows, shape, allowzero=1)
+
+
+def _rows(g: Segment, weight: Weight, chosen: Value | None) -> Any:
+    """The chosen rows of a weight, or all of them, in order but in no particular shape."""
+    rows = weight.by_rows()
+
+    def pick(values: Any) -> Any:
+        return g.constant(values) if chosen is None else g("Gather", g.constant(values), chosen)
+
+    # A cast would be folded at loading, and the whole expansion after it. This never is.
+    is_int8 = weight.codes.dtype == dtypes.int8
+    data = pick(rows.data.view(np.int8) if is_int8 else rows.data)
+    x = g("DequantizeLinear", data, g.constant(1, dtypes.float32), result=dtypes.float32)
+    if not is_int8:
+        x = g("Gather", g.constant(rows.table), g.cast(x, dtypes.int32))
+    x = g("Reshape", x, rows.blocks)
+    for name, values in rows.steps:
+        x = g(name, x, pick(values))
+    return x if rows.lut is None else g("Gather", g.constant(rows.lut), g.cast(x, dtypes.int32))
+
+
+@_shortcut(ops.Matmul)
+def matmul(g: Segment, x: Value, y: Value) -> Any:
+    if not (found := matrix_behind(g.op.operands[1])) or dtype_of(x) != dtypes.float32:
+        return None
+    weight = weight_of(g.module, found[0])
+    weight = weight if found[1] else weight.T
+    if not (block := _block_size(g, weight)):
+        return None
+    matrix, (outputs, inputs) = weight.blocked(block), weight.codes.shape
+    operands = [x, g.constant(matrix.data), g.constant(matrix.scale)]
+    if (matrix.zero != 1 << matrix.bits - 1).any():
+        zero = np.pad(matrix.zero, [(0, 0), (0, -matrix.zero.shape[1] % (8 // matrix.bits))])
+        operands.append(
+            g.constant(pack_codes(zero.astype(np.uint8), matrix.bits).reshape(outputs, -1))
+        )
+    if g.may_round_activations:
+        g.notes.append(ROUNDING_NOTE)
+    level = _IN_INT8 if g.may_round_activations else _IN_FLOAT32
+    return g(
+        "MatMulNBits", *operands, domain="com.microsoft",
+        K=inputs, N=outputs, bits=matrix.bits, block_size=block, accuracy_level=level,
+    )  # fmt: skip
+
+
+def _block_size(g: Segment, weight: Weight) -> int | None:
+    bits = dtypes.bits(weight.codes.dtype)
+    # With activations in float32, the kernel for 8 bits is far slower than expanding the weight.
+    has_kernel = bits == 4 or (bits == 8 and g.may_round_activations)
+    if not (has_kernel and weight.is_integer) or weight.bias.any():
+        return None
+    # The last block may be short, so a scale for the whole row fits any size.
+    return weight.block_size(_BLOCK_SIZES) or (32 if weight.scale.shape[1] == 1 else None)
