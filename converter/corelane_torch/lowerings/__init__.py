@@ -18,6 +18,7 @@ from corelane_torch.lowerings import (  # noqa: F401
     matmul,
     norms,
     pooling,
+    quantized,
     reductions,
     resize,
     scatter,

@@ -1,0 +1,199 @@
+"""Programs that arrive quantised: PT2E's `quantized_decomposed` ops, and torchao's affine ones."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from corelane.ir import builder as b
+from corelane.ir import dtypes, ops
+from corelane.ir.builder import Size, Tensor, TensorLike, quantization
+from corelane.ir.builder.core import current
+from corelane.ir.dtypes import Array, DType
+from corelane_torch.lowerings.common import static
+from corelane_torch.registry import lowers
+
+_BYTES = (dtypes.int8, dtypes.uint8)
+_NIBBLES = {(-8, 7): dtypes.int4, (0, 15): dtypes.uint4}
+
+
+def _per_tensor(name: str) -> list[str]:
+    return [f"quantized_decomposed.{name}.{kind}" for kind in ("default", "tensor", "tensor2")]
+
+
+def _known(x: TensorLike | None) -> Array | None:
+    if isinstance(x, Tensor):
+        return current().module.constant_value(x.value)
+    return np.asarray(x or 0)
+
+
+def _shaped(x: TensorLike | None, shape: list[Size], dtype: DType) -> Tensor:
+    """A scale or zero point. One that is known stays a constant, as units need of a weight's."""
+    known, sizes = _known(x), [size for size in shape if isinstance(size, int)]
+    if known is not None and len(sizes) == len(shape):
+        spread = np.broadcast_to(known.reshape(-1), math.prod(sizes)).reshape(sizes)
+        return quantization.stored(dtypes.from_numbers(spread, dtype))
+    return (
+        b.reshape(x, shape).astype(dtype) if isinstance(x, Tensor) else b.full(shape, x or 0, dtype)
+    )
+
+
+def _holds(values: Array | None, low: float, high: float) -> bool:
+    return values is not None and np.array_equal(values, np.clip(np.rint(values), low, high))
+
+
+def _has_op(codes: DType, zero: TensorLike | None) -> bool:
+    """The dialect's ops take bytes, with a zero point of the same type."""
+    known = _known(zero)
+    bounds = dtypes.lowest(codes), dtypes.highest(codes)
+    return codes in _BYTES and (known is None or _holds(known, *bounds))
+
+
+def _narrowest(x: Tensor, zero: TensorLike | None, low: Any, high: Any) -> Tensor:
+    """torch keeps a 4-bit weight in bytes."""
+    if isinstance(x.value.owner, ops.Constant) and isinstance(low, int) and isinstance(high, int):
+        for (least, most), dtype in _NIBBLES.items():
+            codes = _known(x) if least <= low and high <= most else None
+            if (
+                codes is not None
+                and _holds(codes, least, most)
+                and _holds(_known(zero), least, most)
+            ):
+                return quantization.stored(codes.astype(dtype), f"{x.value.owner.resource}.codes")
+    return x
+
+
+def _in_blocks(x: Tensor, counts: list[Size], *parameters: Any) -> list[Tensor]:
+    """Floats that broadcast, for what the dialect's own ops do not take."""
+    pairs = list(zip(b.sizes(x), counts, strict=True))
+    blocks = [size for n, count in pairs for size in (count, n // count)]
+    each = [size for count in counts for size in (count, 1)]
+    shaped = [_shaped(parameter, each, dtypes.float32) for parameter in parameters]
+    return [b.reshape(x.astype(dtypes.float32), blocks), *shaped]
+
+
+def _counts(x: Tensor, axis: int | None) -> list[Size]:
+    return [n if axis is not None and i == axis % x.ndim else 1 for i, n in enumerate(b.sizes(x))]
+
+
+def _block_counts(x: Tensor, block: list[Size]) -> list[Size]:
+    pairs = zip(b.sizes(x), block, strict=True)
+    return [n if b.is_static(k, 1) else static(n // k, "the number of blocks") for n, k in pairs]
+
+
+def _rounded(x: Tensor, counts: list[Size], scale: Any, zero: Any, low: Any, high: Any) -> Tensor:
+    blocks, scale, zero = _in_blocks(x, counts, scale, zero)
+    low, high = (b.asarray(bound, dtypes.float32) for bound in (low, high))
+    return b.reshape(b.clip(b.rint(blocks * (1 / scale)) + zero, low, high), b.sizes(x))
+
+
+def _expanded(x: Tensor, counts: list[Size], scale: Any, zero: Any) -> Tensor:
+    blocks, scale, zero = _in_blocks(x, counts, scale, zero)
+    return b.reshape((blocks - zero) * scale, b.sizes(x))
+
+
+@lowers(*_per_tensor("quantize_per_tensor"))
+def quantize_per_tensor(
+    x: Tensor, scale: Any, zero: Any, low: Any, high: Any, *, dtype: DType
+) -> Tensor:
+    return quantize_per_channel(x, scale, zero, None, low, high, dtype=dtype)
+
+
+@lowers("quantized_decomposed.quantize_per_channel.default")
+def quantize_per_channel(
+    x: Tensor, scale: Any, zero: Any, axis: int | None, low: Any, high: Any, *, dtype: DType
+) -> Tensor:
+    if not (x.ndim and _has_op(dtype, zero)):
+        return _rounded(x, _counts(x, axis), scale, zero, low, high).astype(dtype)
+    shape = [] if axis is None else [b.size(x, axis)]
+    scale, zero = _shaped(scale, shape, dtypes.float32), _shaped(zero, shape, dtype)
+    codes = quantization.quantize(x.astype(dtypes.float32), scale, zero, (axis or 0) % x.ndim)
+    if b.is_static(low, dtypes.lowest(dtype)) and b.is_static(high, dtypes.highest(dtype)):
+        return codes
+    return b.clip(codes, b.asarray(low, dtype), b.asarray(high, dtype))
+
+
+@lowers(*_per_tensor("dequantize_per_tensor"))
+def dequantize_per_tensor(
+    x: Tensor, scale: Any, zero: Any, low: Any, high: Any, *, out_dtype: Any, dtype: DType
+) -> Tensor:
+    return dequantize_per_channel(x, scale, zero, None, low, high, out_dtype=None, dtype=dtype)
+
+
+@lowers("quantized_decomposed.dequantize_per_channel.default")
+def dequantize_per_channel(
+    x: Tensor,
+    scale: Any,
+    zero: Any,
+    axis: int | None,
+    low: Any,
+    high: Any,
+    *,
+    out_dtype: Any,
+    dtype: DType,
+) -> Tensor:
+    if not (x.ndim and _has_op(x.dtype, zero)):
+        return _expanded(x, _counts(x, axis), scale, zero).astype(dtype)
+    shape, x = [] if axis is None else [b.size(x, axis)], _narrowest(x, zero, low, high)
+    scale, zero = _shaped(scale, shape, dtypes.float32), _shaped(zero, shape, x.dtype)
+    return quantization.dequantize(x, scale, zero, (axis or 0) % x.ndim).astype(dtype)
+
+
+@lowers("torchao.quantize_affine.default")
+def quantize_affine(
+    x: Tensor, block: Any, scale: Any, zero: Any, _: Any, low: Any, high: Any, *, dtype: DType
+) -> Tensor:
+    low = dtypes.lowest(dtype) if low is None else low
+    high = dtypes.highest(dtype) if high is None else high
+    return _rounded(x, _block_counts(x, block), scale, zero, low, high).astype(dtype)
+
+
+@lowers("torchao.dequantize_affine.default")
+def dequantize_affine(
+    x: Tensor,
+    block: Any,
+    scale: Any,
+    zero: Any,
+    _: Any,
+    low: Any,
+    high: Any,
+    *__: Any,
+    dtype: DType,
+) -> Tensor:
+    counts = _block_counts(x, block)
+    if None in x.shape or not _has_op(x.dtype, zero) or dtype == dtypes.float64:
+        return _expanded(x, counts, scale, zero).astype(dtype)
+    x, wide = _narrowest(x, zero, low, high), dtype if scale.dtype == dtype else dtypes.float32
+    scale, zero = _shaped(scale, counts, wide), _shaped(zero, counts, x.dtype)
+    return quantization.shift_scale(x, scale, zero).astype(dtype)
+
+
+@lowers("quantized_decomposed.quantize_per_channel_group.default")
+def quantize_per_group(
+    x: Tensor, scale: Any, zero: Any, low: int, high: int, group: int, *, dtype: DType
+) -> Tensor:
+    return quantize_affine(x, _groups(x, group), scale, zero, None, low, high, dtype=dtype)
+
+
+@lowers("quantized_decomposed.dequantize_per_channel_group.default")
+def dequantize_per_group(
+    x: Tensor, scale: Any, zero: Any, low: int, high: int, group: int, _: Any, *, dtype: DType
+) -> Tensor:
+    return dequantize_affine(x, _groups(x, group), scale, zero, None, low, high, dtype=dtype)
+
+
+def _groups(x: Tensor, group: int) -> list[int]:
+    return [1] * (x.ndim - 1) + [min(group, static(x.shape[-1], "the width"))]
+
+
+@lowers("quantized_decomposed.choose_qparams.tensor")
+def choose_qparams(x: Tensor, low: int, high: int, eps: float, *, dtype: DType) -> list[Tensor]:
+    """The scale and zero point that just cover the values, and 0."""
+    current().narrowed = None  # torch computes in float32, and only returns 64-bit types.
+    flat = b.flatten(x.astype(dtypes.float32), 0)
+    least = b.minimum(b.amin(flat, 0, keepdims=True), 0)
+    scale = b.maximum((b.maximum(b.amax(flat, 0, keepdims=True), 0) - least) / (high - low), eps)
+    return [
+        scale.astype(dtype),
+        b.clip(low - b.rint(least / scale), low, high).astype(dtypes.int32),
+    ]

@@ -1,0 +1,85 @@
+"""Programs that PT2E or torchao has quantised already."""
+
+import pytest
+import torch
+import torch.ao.quantization.fx._decomposed
+from torch import nn
+from torchao.quantization import Int8WeightOnlyConfig, IntxWeightOnlyConfig, PerGroup, quantize_
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+from corelane_torch import TorchConverter
+from tests.compression.common import allowed, call, error, load, run
+from tests.support import convert
+
+pytestmark = pytest.mark.unit_independent
+
+UNITS = ("interpreter", "cpu", "gpu", "neural_engine")
+decomposed = torch.ops.quantized_decomposed
+
+
+def layers():
+    return nn.Sequential(nn.Linear(64, 96), nn.ReLU(), nn.Linear(96, 64, bias=False)).eval()
+
+
+@pytest.mark.parametrize(
+    ("config", "bits"),
+    [
+        (Int8WeightOnlyConfig(), 8),
+        (Int8WeightOnlyConfig(granularity=PerGroup(32)), 8),
+        (IntxWeightOnlyConfig(torch.int4, PerGroup(32)), 4),
+    ],
+)
+def test_torchao_weights_stay_compressed(config, bits):
+    model, x = layers(), torch.randn(3, 64)
+    quantize_(model, config)
+    exported = torch.export.export(model, (x,)).run_decompositions({})
+    (program := TorchConverter().add_exported_program(exported).to_coreai()).optimize()
+    weights = program._module.resources
+    sizes = sorted(weights.packed(name).data.size for name in weights)
+    assert sizes[-2:] == [64 * 96 * bits // 8] * 2
+    for unit in UNITS:
+        assert error(run(program, x, unit=unit), model(x)) < allowed(unit)
+    assert "MatMulNBits" in str(load(program, "cpu", rounding=True).placement)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_a_pt2e_program(is_dynamic):
+    x, config = torch.randn(3, 64), x86.get_default_x86_inductor_quantization_config
+    quantizer = x86.X86InductorQuantizer().set_global(config(is_dynamic=is_dynamic))
+    prepared = prepare_pt2e(torch.export.export(layers(), (x,)).module(), quantizer)
+    prepared(x)
+    (program := convert(model := convert_pt2e(prepared), x)).optimize()
+    assert (str(program).count("coreai.quantize"), str(program).count("coreai.dequantize")) == (
+        2,
+        4,
+    )
+    for unit in UNITS[:3]:
+        function = load(program, unit)
+        assert error(call(function, x), model(x)) < allowed(unit)
+        assert not function.placement.fallbacks
+
+
+SCALES, ZEROS = torch.tensor([0.1, 0.25, 0.02]), torch.tensor([1, -3, 0])
+
+
+def there_and_back(kind, *settings):
+    there, back = (getattr(decomposed, f"{way}quantize_per_{kind}") for way in ("", "de"))
+    last = [torch.float32] if kind == "channel_group" else []
+    return lambda x: back(there(x, *settings), *settings, *last)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ("tensor", 0.1, 2, -7, 7, torch.int8),
+        ("tensor", 0.001, 5, -32768, 32767, torch.int16),
+        ("tensor", SCALES[:1], ZEROS[:1], 0, 255, torch.uint8),
+        ("channel", SCALES, ZEROS, 0, -128, 127, torch.int8),
+        ("channel", SCALES, ZEROS, 0, -1000, 1000, torch.int32),
+        ("channel_group", SCALES.repeat(2, 1).T, ZEROS.repeat(2, 1).T, -8, 7, torch.int8, 4),
+    ],
+)
+def test_the_decomposed_ops(settings):
+    function, x = there_and_back(*settings), torch.randn(3, 8)
+    assert error(run(convert(function, x), x), function(x)) < 1e-6
