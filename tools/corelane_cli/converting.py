@@ -6,7 +6,18 @@ from typing import Annotated, Literal
 import typer
 
 from corelane import AIModelAsset, AIProgram
+from corelane.compression.quantization import BLOCK_SIZE, MIN_SIZE
+from corelane.errors import InputError
 from corelane_cli import options
+from corelane_cli.compressing import (
+    BlockSize,
+    Compression,
+    Keep,
+    MinSize,
+    Precision,
+    Quantize,
+    Rules,
+)
 from corelane_cli.display import format_size, progress
 
 Format = Annotated[
@@ -21,17 +32,79 @@ def convert(
     format: Format = "portable",
     optimize: Annotated[bool, typer.Option(help="Run the optimisation passes.")] = True,
     keep_64_bit: options.Keep64Bit = False,
+    precision: Precision = None,
+    keep: Keep = None,
+    quantize: Quantize = None,
+    rule: Rules = None,
+    min_size: MinSize = MIN_SIZE,
+    block_size: BlockSize = BLOCK_SIZE,
+    inputs: options.Inputs = None,
+    state: options.State = None,
+    function: options.Function = None,
 ) -> None:
     """Convert a PyTorch program, or an asset in either format, and save it as an asset."""
-    with progress(2) as begin:
+    wanted = Compression(
+        precision, keep, quantize, rule, min_size, block_size, inputs, state, function
+    )
+    with progress(4) as begin:
         begin("Converting")
         program = _read(source, keep_64_bit)
         if optimize:
             program.optimize()
+        report = wanted.apply(program, begin)
         begin("Saving")
         asset = program.save_asset(output, format)
-    size = format_size(sum(file.stat().st_size for file in output.iterdir()))
-    print(f"wrote {output} ({format}, {size})")
+    report()
+    _say_written(asset, output, format)
+
+
+def compress(
+    asset: options.Asset,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The asset to write. [default: one beside ASSET]"),
+    ] = None,
+    format: Format = "portable",
+    precision: Precision = None,
+    keep: Keep = None,
+    quantize: Quantize = None,
+    rule: Rules = None,
+    min_size: MinSize = MIN_SIZE,
+    block_size: BlockSize = BLOCK_SIZE,
+    inputs: options.Inputs = None,
+    state: options.State = None,
+    function: options.Function = None,
+) -> None:
+    """Save a copy of an asset in half precision, or with compressed weights.
+
+    Given inputs, it reports the error against the original, and the layers that suffer most.
+    """
+    wanted = Compression(
+        precision, keep, quantize, rule, min_size, block_size, inputs, state, function
+    )
+    if not wanted.label:
+        raise InputError("say what to do, with --precision, --quantize or --rule")
+    with progress(4) as begin:
+        begin("Loading")
+        program, before = AIModelAsset.load(asset).program, _size(asset)
+        report = wanted.apply(program, begin)
+        begin("Saving")
+        output = output or asset.absolute().with_name(
+            f"{asset.absolute().stem}-{wanted.label}.aimodel"
+        )
+        saved = program.save_asset(output, format)
+    print(f"read {asset} ({before})")
+    report()
+    _say_written(saved, output, format)
+
+
+def _size(path: Path) -> str:
+    files = path.iterdir() if path.is_dir() else [path]
+    return format_size(sum(file.stat().st_size for file in files))
+
+
+def _say_written(asset: AIModelAsset, output: Path, format: str) -> None:
+    print(f"wrote {output} ({format}, {_size(output)})")
     if asset.initial_state_path:
         print(f"wrote {asset.initial_state_path}: Apple's format cannot hold the initial state")
 
@@ -46,4 +119,4 @@ def _read(source: str, keep_64_bit: bool) -> AIProgram:
     return TorchConverter(keep_64_bit=keep_64_bit).add_exported_program(exported).to_coreai()
 
 
-COMMANDS = (convert,)
+COMMANDS = (convert, compress)

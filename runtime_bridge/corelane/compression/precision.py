@@ -1,0 +1,205 @@
+"""Take a program from float32 to half precision. `wide.py` says what stays behind."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from itertools import compress
+
+import numpy as np
+from xdsl.ir import Block, SSAValue
+from xdsl.rewriter import Rewriter
+
+from corelane.compression.rules import CompressionError, choose, matches, require_matches
+from corelane.compression.wide import WideOps, clamp_sentinels, constant_behind, is_float32
+from corelane.ir import dtypes, ops
+from corelane.ir.builder import Tensor
+from corelane.ir.builder.core import Builder, constant, resource
+from corelane.ir.dtypes import DType
+from corelane.ir.location import location_of
+from corelane.ir.module import ops_of, walk
+from corelane.ir.types import HandleType, Spec, spec_of, tensor_type
+from corelane.passes.dead_code import eliminate_dead_code
+from corelane.passes.fold_constants import SMALL
+from corelane.passes.no_ops import remove_no_ops
+from corelane.program import AIProgram
+from corelane.units.dataflow import WRITES
+
+_HALVES = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16}
+PRECISIONS = tuple(_HALVES)
+
+_ATTENTION = "scaled_dot_product_attention"
+_ANGLES = "freqs"
+"""The input of `rope` that is multiplied by positions, and so needs every digit."""
+
+
+def set_precision(program: AIProgram, precision: str, *, keep: Iterable[str] = ()) -> None:
+    """Store and compute float32 in `"fp16"` or `"bf16"`, in place.
+
+    Modules that match a pattern in `keep` stay in float32, as do reductions, norms, softmax and
+    the angles of positions. Inputs and outputs keep their dtypes; a state that is only written
+    in parts, as a KV cache is, becomes half precision.
+    """
+    half, module = choose(_HALVES, precision, "precision"), program._module
+    keep = [keep] if isinstance(keep, str) else list(keep)
+    graphs = list(module.entry_points.values())
+    paths = {location_of(op).module for graph in graphs for op in walk(graph.body)}
+    require_matches(keep, paths, "module")
+    for op in module.walk():
+        if isinstance(op, ops.Constant) and op.resource and op.resource not in module.resources:
+            raise CompressionError(f"the program has no data for {op.resource}")
+
+    kept = {path for path in paths if any(matches(pattern, path) for pattern in keep)}
+    wide = WideOps(module, half, lambda op: location_of(op).module in kept)
+    caches = _caches(graphs, wide)
+    for graph in graphs:
+        others = (handle for name, handle in _handles(graph) if name not in caches)
+        wide.find(graph.body, [use.operation.results[0] for h in others for use in h.uses])
+    narrower = _Narrower(wide)
+    narrower.share_weights(graphs)
+    for graph in graphs:
+        for name, handle in _handles(graph):
+            if name in caches:
+                narrower.narrow(handle)
+        narrower.run(graph.body)
+    for name in caches & module.initial_state.keys():
+        module.initial_state[name] = clamp_sentinels(module.initial_state[name], half).astype(half)
+    remove_no_ops(module)
+    eliminate_dead_code(module)
+
+
+def _handles(graph: ops.Graph) -> list[tuple[str, SSAValue]]:
+    return list(
+        zip(graph.header.argument_names, graph.body.args[: graph.state_count], strict=False)
+    )
+
+
+def _caches(graphs: Sequence[ops.Graph], wide: WideOps) -> set[str]:
+    """Any other state may be a running sum, which would stall in half precision."""
+
+    def is_copied_in(new: SSAValue) -> bool:
+        op = new.owner
+        return isinstance(op, WRITES) and not op.does_arithmetic and not wide.is_kept(op)
+
+    handles = [pair for graph in graphs for pair in _handles(graph)]
+    computed = {
+        name
+        for name, handle in handles
+        for use in handle.uses
+        if isinstance(use.operation, ops.WriteHandle)
+        and not is_copied_in(use.operation.operands[1])
+    }
+    return {name for name, h in handles if spec_of(h).dtype == dtypes.float32} - computed
+
+
+class _Narrower:
+    """Retypes ops where they stand, and converts each operand that then has the wrong dtype."""
+
+    def __init__(self, wide: WideOps) -> None:
+        self._wide, self._module, self._half = wide, wide.module, wide.half
+        self._narrowed: set[SSAValue] = set()
+        self._converted: dict[tuple[SSAValue, DType, bool], SSAValue] = {}
+        self._callees: dict[object, str] = {}
+        self._shared: set[str | None] = set()
+
+    def share_weights(self, graphs: Sequence[ops.Graph]) -> None:
+        """A weight that some op needs in float32 is stored only so, and cast for the others."""
+        readers = [
+            (op, source.resource)
+            for graph in graphs
+            for op in walk(graph.body)
+            for value in filter(is_float32, op.operands)
+            if (source := constant_behind(value)) and (spec_of(source.result).size or 0) > SMALL
+        ]
+        self._shared = {name for op, name in readers if op in self._wide.found}
+        self._wide.found |= {
+            op for op, n in readers if n in self._shared and not op.does_arithmetic
+        }
+
+    def narrow(self, value: SSAValue) -> None:
+        kind = HandleType if isinstance(value.type, HandleType) else tensor_type
+        spec = Spec(spec_of(value).shape, self._half)
+        self._narrowed.add(Rewriter.replace_value_with_new_type(value, kind(spec)))
+
+    def run(self, block: Block, returns: DType = dtypes.float32) -> None:
+        for op in ops_of(block):
+            if isinstance(op, ops.Constant | ops.GetShape):
+                continue
+            dtype = returns if isinstance(op, ops.Terminator) else self._dtype_of(op)
+            callee = self._module.composite_of(op)
+            for index, value in enumerate(op.operands):
+                is_angle = callee is not None and callee.input_names[index:][:1] == (_ANGLES,)
+                if not isinstance(op, ops.Cast):
+                    op.operands[index] = self._convert(
+                        value, dtypes.float32 if is_angle else dtype, op
+                    )
+            for region in op.regions:
+                self.run(region.block)
+            if dtype == self._half:
+                if isinstance(op, ops.Invoke):
+                    self._call_narrow_copy(op)
+                for result in list(filter(is_float32, op.results)):
+                    self.narrow(result)
+
+    def _dtype_of(self, op: ops.Op) -> DType:
+        if isinstance(op, ops.HandleAccess):
+            return self._half if op.operands[0] in self._narrowed else dtypes.float32
+        return dtypes.float32 if op in self._wide.found or op.regions else self._half
+
+    def _convert(self, value: SSAValue, dtype: DType, reader: ops.Op) -> SSAValue:
+        """What was a float32 tensor, as `dtype`. It is made where the value is, for all readers."""
+        if isinstance(value.type, HandleType) or not (is_float32(value) or value in self._narrowed):
+            return value
+        source = value.owner
+        is_ours = isinstance(source, ops.Constant) and source.resource not in self._shared
+        # A mask may be made in float32 and used in half precision, so its sentinel must fit both.
+        clamps = is_ours and not self._wide.is_kept(reader)
+        if (key := (value, dtype, clamps)) not in self._converted:
+            block = source if isinstance(source, Block) else source.parent
+            after = block.first_op if isinstance(source, Block) else source.next_op  # type: ignore[union-attr]
+            assert block is not None
+            with Builder(self._module, block, after, reader.location).active():
+                made = self._constant(value, dtype) if clamps else Tensor(value).astype(dtype)
+            self._converted[key] = made.value
+        return self._converted[key]
+
+    def _constant(self, value: SSAValue, dtype: DType) -> Tensor:
+        assert isinstance(value.owner, ops.Constant)
+        old = np.asarray(self._module.constant_value(value))
+        new = clamp_sentinels(old, self._half).astype(dtype, copy=False)
+        if new is old:
+            return Tensor(value)
+        name = value.owner.resource
+        return constant(new) if name is None else resource(new, f"{name}.{dtype.name}")
+
+    def _call_narrow_copy(self, call: ops.Invoke) -> None:
+        narrowed = tuple(
+            is_float32(argument) and not is_float32(operand)
+            for argument, operand in zip(
+                self._module.graphs[call.callee].body.args, call.operands, strict=True
+            )
+        )
+        if not any(narrowed) and not any(map(is_float32, call.results)):
+            return
+        if (key := (call.callee, narrowed)) not in self._callees:
+            self._callees[key] = self._narrow_copy(*key)
+        call.properties |= ops.Invoke.of(self._callees[key], (), ()).properties
+
+    def _narrow_copy(self, name: str, narrowed: Sequence[bool]) -> str:
+        header = self._module.graphs[name].header
+        body = self._module.graphs[name].clone().regions[0].detach_block(0)
+        assert header.composite is not None
+        # A fused op rounds once, at its end. A layer, which has weights, is a program like any.
+        is_layer = header.composite.name != _ATTENTION and any(
+            isinstance(op, ops.Matmul | ops.Conv | ops.ConvTranspose | ops.Invoke)
+            for op in walk(body)
+        )
+        if is_layer:
+            self._wide.find(body, [x for x, n in zip(body.args, narrowed, strict=True) if not n])
+        else:
+            self._wide.found.update(walk(body))
+        for argument in list(compress(body.args, narrowed)):
+            self.narrow(argument)
+        self.run(body, self._half)
+        # Messages name a composite by what precedes the last underscore.
+        symbol = f"{name}.{self._half.name}{len(self._callees)}"
+        self._module.add(ops.Graph.of(dataclasses.replace(header, name=symbol), body))
+        return symbol

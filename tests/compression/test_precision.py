@@ -1,0 +1,106 @@
+"""Taking a program to half precision, and what must stay in float32."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from corelane.compression import CompressionError, quantize, set_precision
+from corelane.ir import dtypes
+from tests.compression.common import IDS, Tied, call, copy_of, each_unit, error, load, run
+from tests.support import convert, module
+
+pytestmark = pytest.mark.unit_independent
+
+
+def in_half(model, *inputs, precision="fp16", **options):
+    set_precision(program := convert(model, *inputs), precision, **options)
+    return program
+
+
+def stored(program):
+    """The dtypes of the matrices, by shape."""
+    return sorted(
+        (x.shape, x.dtype.name) for x in program._module.resources.values() if x.ndim == 2
+    )
+
+
+@each_unit
+@pytest.mark.parametrize(("precision", "noise"), [("fp16", 2e-3), ("bf16", 2e-2)])
+def test_weights_halve_and_the_signature_stays(unit, precision, noise):
+    program = convert(model := Tied(), IDS)
+    before = program._module.resources.nbytes
+    set_precision(program, precision)
+    assert program._module.resources.nbytes <= before / 2
+    actual = run(program, IDS, unit=unit)
+    assert actual.dtype == np.float32
+    assert noise / 20 < error(actual, model(IDS)) < noise
+
+
+def test_a_kept_module_stays_in_float32_and_its_tied_weight_is_stored_once():
+    program = in_half(model := Tied(), IDS, keep=["head", "mlp.2"])
+    program.optimize()
+    assert stored(program) == [
+        ((64, 128), "float32"),
+        ((96, 64), "float32"),
+        ((128, 64), "float16"),
+    ]
+    assert error(run(program, IDS), model(IDS)) < 2e-3
+    with pytest.raises(CompressionError, match="'mpl' matches no module; did you mean 'mlp'"):
+        set_precision(program, "fp16", keep=["mpl"])
+
+
+def test_precision_and_quantisation_go_in_either_order():
+    first = convert(model := Tied(), IDS)
+    second = copy_of(first)
+    set_precision(first, "fp16")
+    quantize(first, "int8")
+    quantize(second, "int8")
+    set_precision(second, "fp16")
+    assert first._module.resources.nbytes == second._module.resources.nbytes
+    assert max(error(run(p, IDS, unit="cpu"), model(IDS)) for p in (first, second)) < 0.02
+
+
+def attend(x, mask):
+    return (x + (1 - mask.float()) * torch.finfo(torch.float32).min).softmax(-1)
+
+
+LARGE = torch.linspace(-3000, 3000, 512)[None]
+SCORES, MASK = torch.tensor([[1.0, 2, 3], [0, 0, 0]]), torch.tensor([[1, 0, 1], [0, 0, 0]])
+HAZARDS = {
+    "rms norm": (lambda x: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6), LARGE),
+    "variance": (lambda x: (x - x.mean()) / ((x - x.mean()) ** 2).mean().sqrt(), LARGE),
+    "layer norm": (lambda x: nn.functional.layer_norm(x, [512]), LARGE),
+    "softmax": (lambda x: x.exp() / x.exp().sum(), torch.tensor([12.0, 13, 14])),
+    "large sum": (lambda x: x.abs().sum() / 1000, LARGE),
+    "epsilon": (lambda x: (x + 1e-12).log(), torch.tensor([0.0, 1])),
+    "large factor": (lambda x: x * 1e6 / 4e5, torch.tensor([1.0, 2])),
+    "angles": (
+        lambda n: (n.float()[:, None] * torch.tensor([1, 0.1])).cos(),
+        torch.arange(3000, 3009),
+    ),
+    "added mask": (attend, SCORES, MASK),
+    "filled mask": (lambda x, mask: x.masked_fill(mask == 0, -1e9).softmax(-1), SCORES, MASK),
+    "branch": (lambda x: torch.cond(x.sum() > 0, lambda y: y * x, torch.sin, (x + 1,)), SCORES),
+}
+
+
+@pytest.mark.parametrize("name", HAZARDS)
+def test_what_fp16_cannot_hold_stays_wide_or_is_clamped(name):
+    function, *inputs = HAZARDS[name]
+    assert error(run(in_half(function, *inputs), *inputs), function(*inputs)) < 2e-3
+
+
+def test_a_cache_halves_but_a_running_sum_does_not():
+    def step(self, x, position):
+        self.cache.index_copy_(0, position, x)
+        self.total.add_(x[0])
+        return self.cache * 2
+
+    model = module(step, cache=torch.ones(3, 2), total=torch.full([2], 4096.0))
+    inputs = torch.full([1, 2], 0.5), torch.tensor([1])
+    function = load(in_half(model, *inputs), "cpu")
+    state = function.make_state()
+    assert call(function, *inputs, state=state)[:, 0].tolist() == [2, 1, 2]
+    cache, total = state.values()
+    assert (cache.dtype, total.numpy().tolist()) == (dtypes.float16, [4096.5, 4096.5])

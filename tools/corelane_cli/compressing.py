@@ -1,0 +1,129 @@
+"""The options of compression that `convert` and `compress` share, and its report."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from corelane import AIProgram, compression
+from corelane.compression import Accuracy, WeightReport
+from corelane.compression.rules import choose
+from corelane.errors import InputError
+from corelane_cli.assets import choose_function, read_arrays
+from corelane_cli.display import format_size, print_table
+
+_WORST = 5
+
+Precision = Annotated[
+    str | None,
+    typer.Option(help=f"Compute in half precision: {', '.join(compression.PRECISIONS)}."),
+]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATTERN", help="Modules that --precision leaves alone. May be repeated."),
+]
+Quantize = Annotated[
+    str | None, typer.Option(help=f"Compress the weights: {', '.join(compression.SCHEMES)}.")
+]
+Rules = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATTERN=SCHEME",
+        help="Another scheme, or none, for some modules. May be repeated; the last match decides.",
+    ),
+]
+MinSize = Annotated[int, typer.Option(help="Weights with fewer elements are not compressed.")]
+BlockSize = Annotated[int, typer.Option(help="How many int4 weights share a scale.")]
+
+
+@dataclass
+class Compression:
+    precision: str | None
+    keep: list[str] | None
+    scheme: str | None
+    rules: list[str] | None
+    min_size: int
+    block_size: int
+    inputs: Path | None
+    state: Path | None
+    function: str | None
+
+    def __post_init__(self) -> None:
+        """Conversion is slow, so what can be refused without the program is refused now."""
+        self._by_pattern: dict[str, str | None] = {}
+        for rule in self.rules or ():
+            pattern, equals, scheme = rule.rpartition("=")
+            if not equals:
+                raise InputError(f"a rule is PATTERN=SCHEME, such as lm_head=int8; got {rule!r}")
+            self._by_pattern.pop(pattern, None)
+            self._by_pattern[pattern] = None if scheme == "none" else scheme
+        for kind, choices, names in (
+            ("precision", compression.PRECISIONS, [self.precision]),
+            ("scheme", compression.SCHEMES, [self.scheme, *self._by_pattern.values()]),
+        ):
+            for name in set(names) - {None}:
+                choose(dict.fromkeys(choices), name, kind)
+        for option, given, other, needed in (
+            ("--keep", self.keep, "--precision", self.precision),
+            ("--inputs", self.inputs, "--precision or --quantize", self.label),
+            ("--state", self.state, "--inputs", self.inputs),
+            ("--function", self.function, "--inputs", self.inputs),
+        ):
+            if given and not needed:
+                raise InputError(f"{option} needs {other}")
+
+    @property
+    def label(self) -> str:
+        """What is asked for, to put in a file's name. It is empty if nothing is."""
+        return "-".join(filter(None, [self.precision, "mixed" if self.rules else self.scheme]))
+
+    def apply(self, program: AIProgram, begin: Callable[[str], None]) -> Callable[[], None]:
+        """Compress in place, and give the function that prints what came of it."""
+        if not self.label:
+            return lambda: None
+        original, weights, accuracy = AIProgram(program._module.clone()), None, None
+        if self.inputs:
+            name = choose_function(program, self.function)
+            inputs, state = read_arrays(program, name, self.inputs, self.state)
+        begin("Compressing")
+        if self.precision:
+            compression.set_precision(program, self.precision, keep=self.keep or ())
+        if self.scheme or self.rules:
+            sizes = {"min_size": self.min_size, "block_size": self.block_size}
+            weights = compression.quantize(program, self.scheme, rules=self._by_pattern, **sizes)
+        if self.inputs:
+            begin("Measuring")
+            accuracy = compression.measure_accuracy(
+                original, program, inputs, state=state, function=name
+            )
+        before, after = (p._module.resources.nbytes for p in (original, program))
+        return lambda: _report(before, after, weights, accuracy)
+
+
+def _report(
+    before: int, after: int, weights: list[WeightReport] | None, accuracy: Accuracy | None
+) -> None:
+    ratio = f" ({after / before:.3f}x)" if before else ""
+    print(f"weights: {format_size(before)} before, {format_size(after)} after{ratio}")
+    if weights == []:
+        print("  no product, embedding or convolution has float weights to compress")
+    for (scheme, reason), count in Counter((w.scheme, w.reason) for w in weights or ()).items():
+        print(f"  {count} as {scheme}" if scheme else f"  {count} left alone: {reason}")
+    if accuracy:
+        print("\nagainst the original, on the interpreter:")
+        print_table(["output", "PSNR"], [(k, f"{db:.1f} dB") for k, db in accuracy.psnr.items()])
+        _print_worst(["layer", "error that it adds"], accuracy.layers)
+    elif weights:
+        by_error = sorted(weights, key=lambda weight: -weight.error)
+        _print_worst(["weight", "error"], {weight.name: weight.error for weight in by_error})
+
+
+def _print_worst(headings: list[str], errors: dict[str, float]) -> None:
+    if rows := [(name, f"{error:.2%}") for name, error in islice(errors.items(), _WORST) if error]:
+        print()
+        print_table(headings, rows)
+        print()
