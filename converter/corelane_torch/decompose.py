@@ -18,6 +18,7 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from corelane.errors import ConversionError
+from corelane_torch.in_place import is_in_place, without_in_place_ops
 from corelane_torch.lowerings import LOWERINGS
 from corelane_torch.registry import aten, example_of
 
@@ -28,25 +29,41 @@ _UPDATE_STATISTICS = {
     aten._batch_norm_impl_index.default,
 }
 
+# Outputs are named after their ops. coreai-torch decomposes these, and their parts lower as well.
+_RENAMED = {
+    *(aten.linear.default, aten.softmax.int, aten.log_softmax.int, aten.pad.default),
+    *(aten.conv1d.default, aten.conv2d.default, aten.conv3d.default, aten.conv_transpose2d.input),
+    *(aten.layer_norm.default, aten.group_norm.default, aten.max_pool2d.default),
+    *(aten.t.default, aten.transpose.int, aten.masked_fill.Scalar),
+}
+
 
 def get_decomp_table() -> dict[OpOverload, Callable[..., Any]]:
-    """The table to give `run_decompositions`: torch's default, less the ops that corelane lowers.
+    """The table to give `run_decompositions`: torch's default, less most ops that corelane lowers.
 
     Decomposing is optional. `TorchConverter` decomposes what it must, and does it faster.
     """
     table = torch.export.default_decompositions()
-    return {op: function for op, function in table.items() if op not in LOWERINGS}
+    return {op: function for op, function in table.items() if op not in LOWERINGS or op in _RENAMED}
 
 
 def functionalize(program: ExportedProgram) -> ExportedProgram:
     """The program with in-place ops replaced, and its mutations listed in its signature."""
     modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
-    if not any(_needs_retracing(node) for module in modules for node in module.graph.nodes):
+    found = [node for module in modules for node in module.graph.nodes if _needs_rewriting(node)]
+    if not found:
         return program
+    are_plain = all(node.graph is program.graph and is_in_place(node) for node in found)
+    if are_plain and (edited := without_in_place_ops(program)):
+        return edited
+    # An update of statistics shows only once its op is decomposed.
+    updating = {node.target for node in found} & _UPDATE_STATISTICS
+    defaults = torch.export.default_decompositions() if updating else {}
+    table = {op: defaults[op] for op in updating if op in defaults}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            functional: ExportedProgram = _with_cloned_sources(program).run_decompositions({})
+            functional: ExportedProgram = _with_cloned_sources(program).run_decompositions(table)
             return functional
     except Exception as error:
         raise ConversionError(
@@ -74,14 +91,13 @@ def _with_cloned_sources(program: ExportedProgram) -> ExportedProgram:
     return rewritten
 
 
-def _needs_retracing(node: Node) -> bool:
+def _needs_rewriting(node: Node) -> bool:
     if node.target is torch.ops.higher_order.wrap_with_autocast:
         return bool(node.args[2])
     if node.target in _UPDATE_STATISTICS:
         return bool(node.args[5]) and node.args[3] is not None
     # Lowerings are functional, so an in-place op that has one changes no values.
-    is_in_place = isinstance(node.target, OpOverload) and node.target._schema.is_mutable
-    return is_in_place and node.target not in LOWERINGS
+    return is_in_place(node) and node.target not in LOWERINGS
 
 
 @cache

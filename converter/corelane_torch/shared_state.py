@@ -41,8 +41,10 @@ def resolve_state(entry_points: Sequence[EntryPoint]) -> SharedState:
 
     for entry in entry_points:
         for slot in entry.slots:
-            is_only_read = slot.tensor is not None and slot.written_by is None and slot.node.users
-            if is_only_read and (writer := _find_writer(slot, writers)):
+            if slot.tensor is None or slot.written_by is not None:
+                continue
+            # One that nothing reads is no reason for a state, but may be tied to one of its own.
+            if writer := _find_writer(slot, writers if slot.node.users else entry.written):
                 names[slot] = names[writer]
     initial = {name: s.initial for name, s in first_by_name.items() if s.initial is not None}
     return SharedState(names, initial)

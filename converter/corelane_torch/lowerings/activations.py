@@ -5,6 +5,7 @@ import numpy as np
 from corelane.errors import ConversionError
 from corelane.ir import builder as b
 from corelane.ir.builder import Tensor
+from corelane.ir.builder.fused import hard_sigmoid
 from corelane_torch.lowerings.common import as_vector, like
 from corelane_torch.registry import aten, lowers
 
@@ -12,6 +13,7 @@ lowers(aten.relu.default)(b.relu)
 lowers(aten.silu.default)(b.silu)
 lowers(aten.gelu.default)(b.gelu)
 lowers(aten.sigmoid.default, promote="x")(b.sigmoid)
+lowers(aten.hardsigmoid.default, promote="input")(hard_sigmoid)
 
 
 @lowers(aten.leaky_relu.default, promote="x negative_slope")
@@ -24,14 +26,9 @@ def elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
     return b.where(x > 0, x * scale, b.expm1(x * input_scale) * (alpha * scale))
 
 
-@lowers(aten.hardsigmoid.default, promote="x", widen=True)
-def hardsigmoid(x: Tensor) -> Tensor:
-    return b.clip(x + 3, 0, 6) / 6
-
-
 @lowers(aten.hardswish.default, promote="x", widen=True)
 def hardswish(x: Tensor) -> Tensor:
-    return x * b.clip(x + 3, 0, 6) / 6
+    return x * hard_sigmoid(x)
 
 
 @lowers(aten.softplus.default, promote="x", widen=True)

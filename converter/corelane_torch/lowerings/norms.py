@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from corelane.ir import builder as b
 from corelane.ir import dtypes
-from corelane.ir.builder import Size, Tensor
+from corelane.ir.builder import Size, Tensor, fused
 from corelane.ir.dtypes import DType
 from corelane_torch.dtypes import shape_of
 from corelane_torch.lowerings.common import static
@@ -104,6 +104,28 @@ def native_group_norm(
     moments = _moments(b.reshape(x, [batch, groups, channels // groups * area]), [2])
     statistics = [b.squeeze(y, 2) for y in _statistics(node, x, *moments, eps)]
     return [group_norm(x, groups, weight, bias, eps), *statistics]
+
+
+@lowers(aten.instance_norm.default)
+def instance_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    if not use_input_stats:
+        return batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
+    assert mean is None, "`functionalize` traces the update of running statistics"
+    gamma, beta = (
+        b.along(_or_filled(given, fill, [b.size(x, 1)], x.dtype), 0, x.ndim - 1)
+        for given, fill in ((weight, 1), (bias, 0))
+    )
+    return fused.instance_norm(x, gamma, beta, eps=float(eps))
 
 
 def _batch_moments(x: Tensor) -> list[Tensor]:

@@ -7,6 +7,7 @@ from torch.fx import Node
 
 from corelane.ir import builder as b
 from corelane.ir.builder import Size, Tensor
+from corelane.ir.builder.fused import pixel_shuffle
 from corelane_torch.dtypes import static_value
 from corelane_torch.lowerings.common import axes_of, static
 from corelane_torch.registry import aten, example_of, lowers, prims
@@ -188,3 +189,8 @@ def diagonal_scatter(x: Tensor, source: Tensor, offset: int, dim1: int, dim2: in
     order, indices = _diagonal_indices(x, offset, dim1, dim2)
     written = b.scatter(b.transpose(x, order), indices, b.moveaxis(source, -1, 0))
     return b.transpose(written, [order.index(axis) for axis in range(x.ndim)])
+
+
+@lowers(aten.pixel_shuffle.default)
+def shuffle_pixels(x: Tensor, upscale_factor: int) -> Tensor:
+    return pixel_shuffle(x, upscale_factor=upscale_factor)

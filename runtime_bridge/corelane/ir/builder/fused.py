@@ -11,7 +11,7 @@ from corelane.ir import dtypes
 from corelane.ir.builder import reductions
 from corelane.ir.builder.composites import composite
 from corelane.ir.builder.core import Tensor, asarray
-from corelane.ir.builder.elementwise import exp, log, rsqrt, where, widen
+from corelane.ir.builder.elementwise import clip, exp, log, rsqrt, where, widen
 from corelane.ir.builder.indexing import take
 from corelane.ir.builder.reductions import amax, mean, softmax
 from corelane.ir.builder.shapes import (
@@ -23,6 +23,7 @@ from corelane.ir.builder.shapes import (
     reshape,
     sizes,
     swapaxes,
+    transpose,
 )
 
 
@@ -56,6 +57,13 @@ def group_norm(
 
 
 @composite
+def instance_norm(input: Tensor, gamma: Tensor, beta: Tensor, *, eps: float) -> Tensor:
+    """`gamma` and `beta` have an axis of size 1 for each axis of space."""
+    normal = standardize(widen(input), range(2, input.ndim), eps)
+    return (normal * widen(gamma) + widen(beta)).astype(input.dtype)
+
+
+@composite
 def batch_norm(
     input: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor, *, eps: float
 ) -> Tensor:
@@ -69,6 +77,21 @@ def log_softmax(input: Tensor, *, axis: int) -> Tensor:
     x = widen(input)
     shifted = x - amax(x, axis, keepdims=True)
     return (shifted - log(reductions.sum(exp(shifted), axis, keepdims=True))).astype(input.dtype)
+
+
+@composite
+def hard_sigmoid(input: Tensor) -> Tensor:
+    return (clip(widen(input) + 3, 0, 6) / 6).astype(input.dtype)
+
+
+@composite
+def pixel_shuffle(input: Tensor, *, upscale_factor: int) -> Tensor:
+    *batch, channels, height, width = sizes(input)
+    n, kept = upscale_factor, channels // upscale_factor**2
+    cells = transpose(
+        reshape(input, [product([*batch, kept]), n, n, height, width]), [0, 3, 1, 4, 2]
+    )
+    return reshape(cells, [*batch, kept, height * n, width * n])
 
 
 @composite
