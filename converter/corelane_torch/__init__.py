@@ -2,6 +2,13 @@
 
 from corelane_torch.converter import TorchConverter
 from corelane_torch.decompose import get_decomp_table
+from corelane_torch.externalize import ExternalizeSpec
 from corelane_torch.metal_kernel import MetalParameter, TorchMetalKernel
 
-__all__ = ["MetalParameter", "TorchConverter", "TorchMetalKernel", "get_decomp_table"]
+__all__ = [
+    "ExternalizeSpec",
+    "MetalParameter",
+    "TorchConverter",
+    "TorchMetalKernel",
+    "get_decomp_table",
+]

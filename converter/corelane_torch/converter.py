@@ -15,6 +15,7 @@ from corelane.passes.dead_code import eliminate_dead_code
 from corelane_torch.dtypes import Precision
 from corelane_torch.entry_graph import build_graph
 from corelane_torch.entry_point import EntryPoint
+from corelane_torch.externalize import ExternalizeSpec, externalized
 from corelane_torch.graph_lowering import GraphLowering
 from corelane_torch.lowerings import LOWERINGS
 from corelane_torch.metal_kernel import TorchMetalKernel
@@ -72,14 +73,20 @@ class TorchConverter:
         model: torch.nn.Module,
         *,
         export_fn: Callable[[torch.nn.Module], ExportedProgram],
+        externalize_modules: Sequence[type | ExternalizeSpec] | None = None,
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
         state_names: Sequence[str] | None = None,
         entrypoint_name: str = "main",
     ) -> Self:
-        """Add `export_fn(model)`, as `add_exported_program` does."""
+        """Add `export_fn(model)`, as `add_exported_program` does.
+
+        Submodules that match one of `externalize_modules` are kept as composites.
+        """
+        with externalized(model, externalize_modules or ()):
+            exported = export_fn(model)
         return self.add_exported_program(
-            export_fn(model),
+            exported,
             input_names=input_names,
             output_names=output_names,
             state_names=state_names,

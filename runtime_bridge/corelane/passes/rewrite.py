@@ -38,7 +38,8 @@ def rewrite(
 
 
 def _is_built_in(graph: ops.Graph) -> bool:
-    return graph.header.composite is not None and graph.header.composite.name in BUILT_IN
+    composite = graph.header.composite
+    return composite is not None and composite.name in BUILT_IN and not composite.is_namesake
 
 
 def _put_callees_first(module: Module) -> None:

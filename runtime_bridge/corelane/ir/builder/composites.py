@@ -27,6 +27,7 @@ def composite(body: Callable[P, R]) -> Callable[P, R]:
     each distinct set of types and attributes.
     """
     name, signature = body.__name__, inspect.signature(body)
+    origin = body.__module__, body.__qualname__
     is_ours = body.__module__.partition(".")[0] in ("corelane", "corelane_torch")
     if is_ours:
         BUILT_IN.add(name)
@@ -44,7 +45,8 @@ def composite(body: Callable[P, R]) -> Callable[P, R]:
             return results if isinstance(results, tuple) else [results]
 
         declared = attrs if is_ours else user_attrs(name, attrs)
-        results = call(define_composite(name, inputs, None, declared, trace), list(inputs.values()))
+        graph = define_composite(name, inputs, None, declared, trace, None if is_ours else origin)
+        results = call(graph, list(inputs.values()))
         return cast(R, results[0] if len(results) == 1 else tuple(results))
 
     return invoke

@@ -1,6 +1,8 @@
 """MLX's own kernels for composites. Each takes the composite's inputs and attributes by name."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -9,8 +11,9 @@ import numpy as np
 from corelane.ir import dtypes, ops
 from corelane.ir.header import ASSERTION
 from corelane.ir.module import Module
-from corelane.ir.types import spec_of
+from corelane.ir.types import Spec, spec_of
 from corelane.units.gpu.checks import fail_if
+from corelane.units.gpu.indexing import _checked
 
 
 def assertion(condition: mx.array, message: str, **_: Any) -> mx.array:
@@ -27,19 +30,81 @@ def rms_norm(input: mx.array, scale: mx.array, eps: float, **_: Any) -> mx.array
 
 
 def attention(
-    query: mx.array, key: mx.array, value: mx.array, attn_mask: Any = None, **attrs: Any
+    query: mx.array,
+    key: mx.array,
+    value: mx.array,
+    attn_mask: Any = None,
+    sinks: Any = None,
+    **attrs: Any,
 ) -> mx.array:
     scale = attrs.get("scale", query.shape[-1] ** -0.5)
-    if attn_mask is None:
-        causal = "causal" if attrs["is_causal"] else None
-        return mx.fast.scaled_dot_product_attention(query, key, value, scale=scale, mask=causal)
-    # The kernel does not give zeros for a query that may see no key.
-    is_bool = attn_mask.dtype == mx.bool_
-    blind = (~attn_mask if is_bool else mx.isneginf(attn_mask)).all(-1, keepdims=True)
-    mask = attn_mask | blind if is_bool else mx.where(blind, 0, attn_mask)
-    return mx.where(
-        blind, 0, mx.fast.scaled_dot_product_attention(query, key, value, scale=scale, mask=mask)
+    attend = partial(
+        mx.fast.scaled_dot_product_attention, query, key, value, scale=scale, sinks=sinks
     )
+    queries, keys = query.shape[2], key.shape[2]
+    is_causal, window = attrs.get("is_causal"), attrs.get("window_size", 0)
+    if attn_mask is None and not window and (queries <= keys or not is_causal):
+        return attend(mask="causal" if is_causal else None)
+    mask = attn_mask
+    if is_causal or window:
+        age = mx.arange(keys - queries, keys)[:, None] - mx.arange(keys)
+        seen = (age >= (0 if is_causal else 1 - window)) & (age < (window or keys))
+        mask = seen if mask is None else mx.where(seen, mask, _hidden(mask))
+    # The kernel does not give zeros for a query that may see no key.
+    blind = (mask == _hidden(mask)).all(-1, keepdims=True)
+    return mx.where(blind, 0, attend(mask=mx.where(blind, mask.dtype == mx.bool_, mask)))
+
+
+def _hidden(mask: mx.array) -> float:
+    return False if mask.dtype == mx.bool_ else -np.inf
+
+
+def rope(input: mx.array, freqs: Any = None, offset: Any = 0, **attrs: Any) -> mx.array:
+    width = input.shape[-1]
+    return mx.fast.rope(
+        input,
+        min(attrs.get("dims", width), width),
+        traditional=attrs.get("interleaved", False),
+        base=attrs.get("base", 1e4) if freqs is None else None,
+        scale=attrs.get("scale", 1.0),
+        offset=offset,
+        freqs=None if freqs is None else 1 / freqs,  # MLX takes periods.
+    )
+
+
+def gather_mm(
+    lhs: mx.array, rhs: mx.array, lhs_indices: Any = None, rhs_indices: Any = None, **_: Any
+) -> mx.array:
+    return mx.gather_mm(lhs, rhs, _matrices(lhs, lhs_indices), _matrices(rhs, rhs_indices))
+
+
+def _matrices(x: mx.array, indices: mx.array | None) -> mx.array:
+    """The numbers of the matrices of `x[indices]`, as MLX counts them over all the batch axes."""
+    numbers = mx.arange(math.prod(x.shape[:-2]), dtype=mx.uint32).reshape(x.shape[:-2])
+    return numbers if indices is None else numbers[_checked(indices.astype(mx.int32), x.shape[0])]
+
+
+def _over_last_axis(input: Spec, axes: Any, **others: Any) -> bool:
+    is_last = np.atleast_1d(axes).tolist() in ([-1], [len(input.shape) - 1])
+    return is_last and all(
+        x.shape == input.shape[-1:] for x in others.values() if isinstance(x, Spec)
+    )
+
+
+def _counts_positions(input: Spec, offset: Spec | None = None, **others: Any) -> bool:
+    """MLX's kernel takes no tables of angles or of positions."""
+    is_index = offset is None or (offset.dtype == dtypes.int32 and len(offset.shape) < 2)
+    return len(input.shape) > 2 and is_index and others.keys().isdisjoint({"cos", "position_ids"})
+
+
+def _gathers_matrices(lhs: Spec, rhs: Spec, num_batch_axes: int = 0, **others: Any) -> bool:
+    indexed = [(x, others.get(f"{side}_indices")) for side, x in (("lhs", lhs), ("rhs", rhs))]
+    are_whole = all(i is None or (len(x.shape) > 2 and _fits_int32(i)) for x, i in indexed)
+    return lhs.dtype in dtypes.FLOAT and not num_batch_axes and are_whole
+
+
+def _fits_int32(indices: Spec) -> bool:
+    return np.can_cast(indices.dtype, np.int32)
 
 
 FUSED: dict[str, Callable[..., mx.array]] = {
@@ -47,24 +112,29 @@ FUSED: dict[str, Callable[..., mx.array]] = {
     "layer_norm": layer_norm,
     "rms_norm": rms_norm,
     "scaled_dot_product_attention": attention,
+    "rope": rope,
+    "gather_mm": gather_mm,
     "floor": lambda x, **_: mx.floor(x),
     "ceil": lambda x, **_: mx.ceil(x),
 }
+
+_ACCEPTS: dict[str, Callable[..., bool]] = {
+    "layer_norm": _over_last_axis,
+    "rms_norm": _over_last_axis,
+    "scaled_dot_product_attention": lambda attn_mask=None, **_: (
+        not attn_mask or attn_mask.shape != ()
+    ),
+    "rope": _counts_positions,
+    "gather_mm": _gathers_matrices,
+}
+"""For the kernels that take only some calls: a test of the inputs' specs and the attributes."""
 
 
 def has_fused_kernel(module: Module, call: ops.Invoke) -> bool:
     composite = module.composite_of(call)
     if composite is None or composite.name not in FUSED:
         return False
-    first, *others = specs = [spec_of(operand) for operand in call.operands]
-    if any(spec.size == 0 or spec.dtype == dtypes.float64 for spec in specs):
+    inputs = dict(zip(composite.input_names, map(spec_of, call.operands), strict=True))
+    if any(spec.size == 0 or spec.dtype == dtypes.float64 for spec in inputs.values()):
         return False
-    attrs = composite.attrs
-    if "axes" in attrs:
-        is_last = np.atleast_1d(attrs["axes"]).tolist() in ([-1], [len(first.shape) - 1])
-        return is_last and all(other.shape == first.shape[-1:] for other in others)
-    if composite.name == "scaled_dot_product_attention":
-        is_square = first.shape[2] is not None and first.shape[2] == others[0].shape[2]
-        is_plain = not attrs["is_causal"] or (is_square and len(others) == 2)
-        return is_plain and not attrs["window_size"] and all(s.shape for s in others)
-    return True
+    return composite.name not in _ACCEPTS or _ACCEPTS[composite.name](**inputs, **composite.attrs)

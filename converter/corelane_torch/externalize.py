@@ -1,0 +1,174 @@
+"""Keep submodules as named composites.
+
+While a model is exported, each chosen submodule passes its tensors through two marker ops, which
+survive any decomposition. What was lowered between the markers then becomes the composite's body.
+"""
+
+import inspect
+import json
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten
+
+from corelane.errors import ConversionError
+from corelane.ir import builder as b
+from corelane.ir.builder.composites import user_attrs
+from corelane.ir.builder.core import current
+from corelane.ir.builder.outline import mark, outline
+from corelane_torch.composite_ops import COMPOSITE_OF
+from corelane_torch.graph_lowering import Weight
+from corelane_torch.registry import lowers
+
+
+@dataclass
+class ExternalizeSpec:
+    """Keep every submodule that is a `target_class` as a composite.
+
+    It is named `composite_op_name`, or else after the class. `composite_attrs` are the names of
+    the submodule's attributes to record in its declaration.
+    """
+
+    target_class: type
+    composite_op_name: str | None = None
+    composite_attrs: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.target_class, type) and issubclass(self.target_class, nn.Module)):
+            raise ConversionError(f"expected a subclass of nn.Module, got {self.target_class!r}")
+        name, attrs = self.composite_op_name, self.composite_attrs
+        if name is not None and not (isinstance(name, str) and name):
+            raise ConversionError(f"composite_op_name must be a name, got {name!r}")
+        if attrs is not None and name is None:
+            raise ConversionError("composite_attrs needs a composite_op_name")
+        if isinstance(attrs, str) or not all(isinstance(attr, str) for attr in attrs or ()):
+            raise ConversionError(f"composite_attrs must be a list of names, got {attrs!r}")
+
+
+@contextmanager
+def externalized(model: nn.Module, given: Sequence[type | ExternalizeSpec]) -> Iterator[None]:
+    """Mark the calls of the submodules that match, each by the first spec that it matches."""
+    specs = [spec if isinstance(spec, ExternalizeSpec) else ExternalizeSpec(spec) for spec in given]
+    submodules = list(model.named_modules())[1:] if specs else []
+    for spec in specs:
+        if not any(isinstance(module, spec.target_class) for _, module in submodules):
+            problem = f"externalize_modules: no submodule is a {spec.target_class.__name__}"
+            warnings.warn(problem, stacklevel=4)
+    with ExitStack() as undo:
+        for path, module in submodules:
+            found = next((s for s in specs if isinstance(module, s.target_class)), None)
+            own = COMPOSITE_OF.get(type(module).forward)
+            if found is None or (own and found.composite_op_name in (own, None)):
+                continue
+            marked = _marked(module.forward, path, _declaration(module, path, found))
+            if "forward" in vars(module):
+                undo.callback(setattr, module, "forward", module.forward)
+            else:
+                undo.callback(delattr, module, "forward")
+            module.forward = marked
+        yield
+
+
+def _declaration(module: nn.Module, path: str, spec: ExternalizeSpec) -> str:
+    attrs = {}
+    for name in spec.composite_attrs or ():
+        if not hasattr(module, name):
+            raise ConversionError(f"composite_attrs: {path} has no attribute {name!r}")
+        value = getattr(module, name)
+        items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        if not all(isinstance(item, int | float | str) for item in items):
+            raise ConversionError(
+                f"composite_attrs: {path}.{name} must be a number, a string or a list of them, "
+                f"not a {type(value).__name__}"
+            )
+        if value is not None:
+            attrs[name] = value
+    return json.dumps([spec.composite_op_name or spec.target_class.__name__, attrs])
+
+
+def _marked(forward: Callable[..., Any], path: str, declaration: str) -> Callable[..., Any]:
+    parameters = inspect.signature(forward).parameters.values()
+    order = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+    @wraps(forward)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        labels = [order[i] if i < len(order) else f"args_{i}" for i in range(len(args))]
+        keywords = [k for k in order if k in kwargs] + [k for k in kwargs if k not in order]
+        # Only tuples are opened: the submodule may mean to change a list or a cache.
+        given = [
+            tree_flatten(x, lambda x: not isinstance(x, tuple))
+            for x in (*args, *(kwargs[k] for k in keywords))
+        ]
+        names = [
+            label if len(leaves) == 1 else f"{label}_{i}"
+            for label, (leaves, _) in zip(labels + keywords, given, strict=True)
+            for i, leaf in enumerate(leaves)
+            if isinstance(leaf, Tensor)
+        ]
+        inputs = _enter(_tensors([leaf for leaves, _ in given for leaf in leaves], path, "takes"))
+        rest = list(inputs)
+        values = [structure.unflatten(_replaced(leaves, rest)) for leaves, structure in given]
+        result = forward(
+            *values[: len(args)], **dict(zip(keywords, values[len(args) :], strict=True))
+        )
+
+        leaves, structure = tree_flatten(result, lambda x: not isinstance(x, tuple | list | dict))
+        outputs = _leave(
+            _tensors(leaves, path, "gives"), inputs, path, " ".join(names), declaration
+        )
+        return structure.unflatten(_replaced(leaves, list(outputs)))
+
+    return call
+
+
+def _tensors(leaves: list[Any], path: str, verb: str) -> list[Tensor]:
+    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    if not tensors:
+        raise ConversionError(f"{path} {verb} no tensor, so it cannot be a composite")
+    return tensors
+
+
+def _replaced(leaves: list[Any], tensors: list[Tensor]) -> list[Any]:
+    return [tensors.pop(0) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+
+
+def _copies(tensors: list[Tensor], *_: Any) -> list[Tensor]:
+    return [x.clone() for x in tensors]
+
+
+_enter = torch.library.custom_op(
+    "corelane::enter", _copies, mutates_args=(), schema="(Tensor[] inputs) -> Tensor[]"
+)
+_leave = torch.library.custom_op(
+    "corelane::leave",
+    _copies,
+    mutates_args=(),
+    schema="(Tensor[] outputs, Tensor[] inputs, str path, str names, str declaration) -> Tensor[]",
+)
+_enter.register_fake(_copies)
+_leave.register_fake(_copies)
+
+
+@lowers(torch.ops.corelane.enter.default)
+def enter(inputs: list[b.Tensor]) -> list[b.Tensor]:
+    return [mark(x) for x in inputs]
+
+
+@lowers(torch.ops.corelane.leave.default)
+def leave(
+    outputs: list[b.Tensor], inputs: list[b.Tensor], path: str, names: str, declaration: str
+) -> list[b.Tensor]:
+    name, attrs = json.loads(declaration)
+    loaded = [(key.name, x) for key, x in current().memo.items() if isinstance(key, Weight)]
+    # Weights are inputs, so that layers that differ only in them share a body.
+    weights = {x.value: "captured" for _, x in loaded} | {
+        x.value: label.partition(f"{path}.")[2] for label, x in loaded[::-1] if f"{path}." in label
+    }
+    named = dict(zip(names.split(), inputs, strict=True))
+    return outline(name, user_attrs(name, attrs), named, outputs, weights)
