@@ -6,12 +6,12 @@ follows writes through selections, slices and casts that change nothing, and lea
 
 import copy
 import operator
+import re
 from collections import defaultdict
 from functools import cache
 from typing import Any
 
 import torch
-from torch._guards import detect_fake_mode
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import (
@@ -26,7 +26,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from corelane_torch.registry import aten, example_of
 
-_SCATTERS = {
+_SCATTERS: dict[Any, OpOverload] = {
     aten.select.int: aten.select_scatter.default,
     aten.slice.Tensor: aten.slice_scatter.default,
 }
@@ -80,7 +80,7 @@ class _Rewriter:
         written = [node for node in specs if node in self._written]
         if any(specs[node].kind not in _MUTATIONS for node in written):
             raise _Unclear
-        results = map_arg((*written, *old.output_node().args[0]), self._read)  # type: ignore[misc]
+        results = map_arg((*written, *old.output_node().args[0]), self._read)
         self._graph.output(results)
         kinds = [(_MUTATIONS[specs[n].kind], specs[n].target or n.name) for n in written]
         outputs = [OutputSpec(kind, TensorArgument(""), target) for kind, target in kinds]
@@ -97,12 +97,16 @@ class _Rewriter:
     def _copy_placeholders(self, specs: dict[Node, Any]) -> None:
         stored = {**self._program.state_dict, **self._program.constants}
         by_memory: dict[int, tuple[Node, torch.Tensor]] = {}
-        for node in specs:
+        # States are named as after retracing: by the path of their buffer, or its last if tied.
+        taken = {node.name for node in specs}
+        for node, spec in specs.items():
+            name = "b_" + re.sub(r"\W", "_", str(spec.target)).lower()
             self._values[node] = self._graph.node_copy(node)
-            self._values[node].name = node.name  # Copying renames those such as `input`.
-        # A tied buffer goes by its last name, as it does after retracing.
+            is_renamed = spec.kind is InputKind.BUFFER and name not in taken
+            self._values[node].name = name if is_renamed else node.name
+            taken.add(self._values[node].name)
         for node, spec in sorted(specs.items(), key=lambda x: x[1].kind in _MUTATIONS)[::-1]:
-            tensor = stored.get(spec.target)
+            tensor: Any = stored.get(spec.target)
             if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not tensor.numel():
                 continue
             if tensor.layout != torch.strided or tensor.is_meta:
@@ -159,7 +163,7 @@ class _Rewriter:
             return value
         args, kwargs = map_arg((node.args, node.kwargs), example_of)
         try:
-            with detect_fake_mode([target]):
+            with target.fake_mode:
                 value.meta["val"] = op(*args, **kwargs)
         except Exception as error:
             raise _Unclear from error

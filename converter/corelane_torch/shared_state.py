@@ -1,7 +1,9 @@
 """Decide which buffers of which entry points are one state, and what it is called."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 
@@ -28,12 +30,18 @@ class SharedState:
 def resolve_state(entry_points: Sequence[EntryPoint]) -> SharedState:
     """Writers share a state if they write one tensor, or use one name. Readers join them."""
     writers = [slot for entry in entry_points for slot in entry.written]
+    by_tensor: dict[object, list[Slot]] = defaultdict(list)
+    by_path: dict[str | None, list[Slot]] = defaultdict(list)
+    for slot in writers:
+        by_tensor[_identity(slot)].append(slot)
+        by_path[slot.path].append(slot)
+
     names: dict[Slot, str] = {}
     first_by_name: dict[str, Slot] = {}
     for slot in writers:
-        names[slot] = name = _name([other for other in writers if _is_same_tensor(slot, other)])
+        names[slot] = name = _name(by_tensor[_identity(slot)])
         first = first_by_name.setdefault(name, slot)
-        if not (_is_same_tensor(slot, first) or _start_equal(slot, first)):
+        if not (_identity(slot) == _identity(first) or _start_equal(slot, first)):
             raise ConversionError(
                 f"two entry points write different buffers as the state {name!r}: make their "
                 "initial values equal to share it, or tell them apart with state_names="
@@ -43,8 +51,12 @@ def resolve_state(entry_points: Sequence[EntryPoint]) -> SharedState:
         for slot in entry.slots:
             if slot.tensor is None or slot.written_by is not None:
                 continue
+            # By identity; or, for programs that were loaded or copied apart, by path and value.
+            alike = (other for other in by_path[slot.path] if _start_equal(slot, other))
+            candidates = chain(by_tensor[_identity(slot)], alike)
             # One that nothing reads is no reason for a state, but may be tied to one of its own.
-            if writer := _find_writer(slot, writers if slot.node.users else entry.written):
+            needed = (w for w in candidates if slot.node.users or w.node.graph is slot.node.graph)
+            if writer := next(needed, None):
                 names[slot] = names[writer]
     initial = {name: s.initial for name, s in first_by_name.items() if s.initial is not None}
     return SharedState(names, initial)
@@ -57,18 +69,10 @@ def _name(slots: list[Slot]) -> str:
     return given[0] if given else slots[0].node.name
 
 
-def _find_writer(reader: Slot, writers: list[Slot]) -> Slot | None:
-    """By identity; or, for programs that were loaded or copied apart, by path and value."""
-    same = (writer for writer in writers if _is_same_tensor(reader, writer))
-    alike = (w for w in writers if w.path == reader.path and _start_equal(reader, w))
-    return next(same, None) or next(alike, None)
-
-
-def _is_same_tensor(a: Slot, b: Slot) -> bool:
-    if a is b or a.tensor is None or b.tensor is None:
-        return a is b
-    x, y = a.tensor, b.tensor
-    return x.data_ptr() == y.data_ptr() != 0 and (x.shape, x.dtype) == (y.shape, y.dtype)
+def _identity(slot: Slot) -> object:
+    """Equal for slots that are one tensor."""
+    x = slot.tensor
+    return slot if x is None or not x.data_ptr() else (x.data_ptr(), x.shape, x.dtype)
 
 
 def _start_equal(a: Slot, b: Slot) -> bool:

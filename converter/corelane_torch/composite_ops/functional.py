@@ -121,8 +121,9 @@ def gather_mm(
     *,
     num_batch_axes: int,
 ) -> Tensor:
+    batch: list[Any] = [slice(None)] * num_batch_axes
     x, y = (
-        matrices if indices is None else matrices[(*[slice(None)] * num_batch_axes, indices.long())]
+        matrices if indices is None else matrices[(*batch, indices.long())]
         for matrices, indices in ((lhs, lhs_indices), (rhs, rhs_indices))
     )
     return _result(x @ y, lhs)

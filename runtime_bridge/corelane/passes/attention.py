@@ -24,8 +24,8 @@ def simplify_attention(module: Module) -> None:
         # The attribute is a float32, which is not enough to rebuild a float64 body from.
         if list(inputs.values()) == list(op.operands) or spec_of(op.result).dtype == dtypes.float64:
             return None
-        tensors = {name: Tensor(value) for name, value in inputs.items()}
-        return b.scaled_dot_product_attention(**tensors, **attrs)
+        attrs |= {name: Tensor(value) for name, value in inputs.items()}
+        return b.scaled_dot_product_attention(**attrs)
 
     rewrite(module, ops.Invoke, simplify)
 

@@ -157,9 +157,10 @@ def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         values = dtypes.narrow_exactly(values, target)
     with np.errstate(over="ignore"):
         values = values.astype(target, copy=False)
-    if values.size > MAX_LITERAL_SIZE:
-        return resource(values, "constant")
     builder = current()
+    if values.size > MAX_LITERAL_SIZE:
+        # Numbered here, as searching for a free number would take longer with each constant.
+        return resource(values, f"constant_{len(builder.module.resources)}")
     key = (Spec.of(values), values.tobytes())
     return builder.once(key, lambda: builder.insert(ops.Constant.of_literal(values))[0])
 
