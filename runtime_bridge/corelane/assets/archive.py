@@ -40,6 +40,6 @@ def read_archive(path: Path) -> dict[str, Array]:
                 lengths = _LOCAL_HEADER.unpack_from(data.data, info.header_offset)
                 start = info.header_offset + _LOCAL_HEADER.size + sum(lengths)
                 members[info.filename] = data[start : start + info.file_size]
-    except (zipfile.BadZipFile, struct.error, NotImplementedError) as error:
+    except (zipfile.BadZipFile, struct.error, NotImplementedError, OverflowError) as error:
         raise ValueError(str(error)) from None
     return members

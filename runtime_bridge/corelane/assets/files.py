@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from corelane.errors import AssetError
 from corelane.ir.dtypes import Array
 
 _AT_FDCWD = -100
@@ -20,10 +21,30 @@ _EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
 
 def map_file(path: Path) -> Array:
     """The file's bytes, read-only. They stay valid if the file is replaced or deleted."""
+    if path.exists() and not path.is_file():  # Opening a pipe would wait for a writer.
+        raise OSError("it is not a regular file")
     with path.open("rb") as file:
         is_empty = os.fstat(file.fileno()).st_size == 0
         data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return np.frombuffer(data, np.uint8)
+
+
+def map_member(folder: Path, name: str) -> Array | None:
+    """The bytes of a file that lies in the folder itself, or `None` if there is none."""
+    path = folder / name
+    try:
+        if not path.is_file():
+            return None
+        if path.is_symlink() and path.resolve().parent != folder.resolve():
+            raise AssetError(f"{path} is a link out of its folder: put a copy of the file there")
+        return map_file(path)
+    except OSError as error:
+        raise AssetError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def is_litter(name: str) -> bool:
+    """Whether it is one of the files that file browsers leave everywhere."""
+    return name in (".DS_Store", "Thumbs.db", "desktop.ini") or name.startswith("._")
 
 
 @contextmanager
@@ -33,17 +54,36 @@ def replacing(target: Path) -> Iterator[Path]:
     scratch = Path(tempfile.mkdtemp(prefix=".corelane-", dir=target.parent))
     try:
         yield (draft := scratch / "new")
-        if not target.exists() or (draft.is_file() and target.is_file()):
+        if not target.exists():
             draft.replace(target)
-        elif not _exchange(draft, target):
-            target.rename(old := scratch / "old")
-            try:
-                draft.rename(target)
-            except OSError:
-                old.rename(target)
-                raise
+        else:
+            _flush(draft)
+            _swap(draft, target)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        # Not if it holds the only copy of what was there.
+        if target.exists() or not (scratch / "old").exists():
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    """Before anything old is given up: a full disk or a power cut may show only now."""
+    for member in path.iterdir() if path.is_dir() else [path]:
+        if member.is_file():
+            with member.open("r+b") as file:
+                os.fsync(file)
+
+
+def _swap(draft: Path, target: Path) -> None:
+    if draft.is_file() and target.is_file():
+        draft.replace(target)
+    elif not _exchange(draft, target):
+        old = draft.with_name("old")
+        try:
+            target.rename(old)
+            draft.rename(target)
+        finally:
+            if not target.exists():
+                old.rename(target)
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -9,11 +9,13 @@ import numpy as np
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from corelane.errors import IRError
-from corelane.ir import dtypes, location, ops
+from corelane.ir import dtypes, limits, location, ops
 from corelane.ir.header import Composite, DynamicDim, Header
+from corelane.ir.limits import require_within
 from corelane.ir.module import Module, ops_of
 from corelane.ir.ops.base import require
 from corelane.ir.types import TOKEN, HandleType, MetalBufferType, Spec, TensorType
+from corelane.ir.verify import MALFORMED
 
 _TYPES: dict[str, type[TensorType | HandleType]] = {
     "tensor": TensorType,
@@ -35,6 +37,8 @@ def encode(module: Module) -> bytes:
 
 def decode(data: bytes) -> Module:
     """The graphs, not yet verified. Malformed data raises `IRError`."""
+    # Before the JSON is parsed, which takes many times its size in memory.
+    require_within(data.count(b'"op"'), limits.MOST_OPS, "ops")
     try:
         document = json.loads(data)
         decoder = _Decoder(document)
@@ -43,7 +47,7 @@ def decode(data: bytes) -> Module:
             module.add(decoder.graph(graph))
     except IRError:
         raise
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+    except MALFORMED as error:
         raise IRError(f"malformed graph ({type(error).__name__}: {error})") from None
     return module
 
@@ -60,6 +64,7 @@ def _decode_type(entry: dict[str, Any]) -> Attribute:
         return TOKEN
     shape = tuple(entry["shape"])
     require(all(n is None or (type(n) is int and n >= 0) for n in shape), f"bad shape {shape}")
+    limits.check_shape(shape)
     spec = Spec(shape, dtypes.BY_NAME[entry["dtype"]])
     return _TYPES[entry["kind"]](spec)
 

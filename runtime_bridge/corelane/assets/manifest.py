@@ -2,17 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from corelane.assets.files import map_file
+from corelane.assets.files import is_litter, map_file, map_member
+from corelane.assets.hashing import BLOCK, OF_BLOCKS, hashing
 from corelane.errors import AssetError
 from corelane.ir.dtypes import Array
 
 MANIFEST = "manifest.json"
-_LITTER = {".DS_Store", "Thumbs.db"}
+_MOST_MANIFEST_BYTES = 2**24
+
+Finder: TypeAlias = Callable[[str], Array | None]
+"""From a file's name to its bytes, if it is there."""
 
 
 @dataclass(frozen=True)
@@ -24,45 +30,71 @@ class Format:
     files: tuple[str, ...]
 
     def write_manifest(self, folder: Path, **fields: Any) -> None:
-        hashes = {name: _describe(map_file(folder / name)) for name in self.files}
+        files = {name: map_file(folder / name) for name in self.files}
+        with hashing(files, [name for name in files if files[name].size > BLOCK]) as describe:
+            hashes = {name: describe(name) for name in self.files}
         manifest = {"format": self.name, "version": self.version, "files": hashes, **fields}
         text = json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=2)
         (folder / MANIFEST).write_bytes(text.encode() + b"\n")
 
-    def read(self, path: Path, read: Callable[[str], Array]) -> tuple[Any, dict[str, Array]]:
-        """The manifest and each file's bytes, once all are found whole."""
+    @contextmanager
+    def reading(self, path: Path, find: Finder) -> Iterator[tuple[Any, dict[str, Array]]]:
+        """The manifest and each file's bytes, to decode while they are hashed.
+
+        A damaged file is reported on the way out, in place of whatever its decoding raised.
+        """
+
+        def read(name: str) -> Array:
+            if (data := find(name)) is None:
+                raise AssetError(f"{path} is not a whole {self.name}: it has no {name}")
+            return data
+
+        def require_as_recorded(name: str, found: dict[str, Any]) -> None:
+            recorded = manifest["files"].get(name)
+            if not isinstance(recorded, dict) or any(recorded.get(k) != found[k] for k in found):
+                raise AssetError(
+                    f"{path}: {name} is damaged: it does not match its recorded size and hash"
+                ) from None
+
+        manifest = self._decode(path, read(MANIFEST))
+        files = {name: read(name) for name in self.files}
+        for name, data in files.items():
+            require_as_recorded(name, {"size": data.size})
+        in_blocks = [name for name in files if OF_BLOCKS in manifest["files"][name]]
+        with hashing(files, in_blocks) as describe:
+            try:
+                yield manifest, files
+            except Exception as error:
+                failure: Exception | None = error
+            else:
+                failure = None
+            for name in files:
+                require_as_recorded(name, describe(name))
+        if failure:
+            raise failure
+
+    def _decode(self, path: Path, data: Array) -> Any:
         try:
-            manifest = json.loads(read(MANIFEST).tobytes())
-            name, version, checksum = (
-                manifest["format"],
-                manifest["version"],
-                manifest.pop("checksum"),
-            )
-            is_whole = checksum == _checksum(manifest) and type(version) is int
+            manifest = json.loads(data[:_MOST_MANIFEST_BYTES].tobytes())
+            name, version = manifest["format"], manifest["version"]
+            is_whole = manifest.pop("checksum") == _checksum(manifest) and type(version) is int
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             is_whole = False
-        if not is_whole:
-            raise AssetError(f"{path}: {MANIFEST} is damaged, or is not corelane's")
-        if name != self.name:
+        if is_whole and name != self.name:
             raise AssetError(f"{path} is a {name}, not a {self.name}")
-        if version > self.version:
+        if is_whole and version > self.version:
             raise AssetError(
                 f"{path} has format version {version}, and this release of corelane reads up to "
                 f"version {self.version}: upgrade corelane"
             )
-        files = {name: read(name) for name in self.files}
-        for name, data in files.items():
-            if _describe(data) != manifest.get("files", {}).get(name):
-                raise AssetError(f"{path}: {name} is damaged: it does not match its recorded hash")
-        return manifest, files
+        if not is_whole or not isinstance(manifest.get("files"), dict):
+            raise AssetError(f"{path}: {MANIFEST} is damaged, or is not corelane's")
+        return manifest
 
     def read_folder(self, path: Path) -> tuple[Any, dict[str, Array]]:
-        def read(name: str) -> Array:
-            if not (path / name).is_file():
-                raise AssetError(f"{path} is not a whole {self.name}: it has no {name}")
-            return map_file(path / name)
-
-        return self.read(path, read)
+        """The manifest and each file's bytes, once all are found whole."""
+        with self.reading(path, partial(map_member, path)) as content:
+            return content
 
     def is_only_content_of(self, folder: Path) -> bool:
         """Whether replacing the folder would lose nothing but an earlier save."""
@@ -79,13 +111,9 @@ ASSET = Format("corelane.asset", version=1, files=(GRAPH, WEIGHTS))
 
 
 def names_in(folder: Path) -> set[str]:
-    """What a folder holds, but for the files that file browsers leave everywhere."""
-    names = (entry.name for entry in folder.iterdir())
-    return {name for name in names if name not in _LITTER and not name.startswith("._")}
-
-
-def _describe(data: Array) -> dict[str, Any]:
-    return {"size": data.size, "sha256": hashlib.sha256(data.data).hexdigest()}
+    """What a folder holds, litter aside. Folders within it end with a slash."""
+    names = (entry.name + "/" * entry.is_dir() for entry in folder.iterdir())
+    return {name for name in names if name.endswith("/") or not is_litter(name)}
 
 
 def _checksum(manifest: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """Named arrays in NumPy's npz format, never pickled."""
 
-import io
+import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -8,13 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from corelane.assets.files import replacing
+from corelane.assets.files import is_litter, replacing
 from corelane.errors import AssetError
 from corelane.ir import dtypes
 from corelane.ir.dtypes import Array
+from corelane.ir.limits import machine_memory
+
+_MALFORMED = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),  # From the zip.
+    *(ValueError, TypeError, SyntaxError, tokenize.TokenError, OverflowError, MemoryError),
+)
 
 
-def write_npz(arrays: Mapping[str, Array], path: Path) -> None:
+def write_npz(arrays: Mapping[str, Array], path: Path, *, compress: bool = True) -> None:
     """The format has no bfloat16, so that is stored as float32, which holds it exactly.
 
     `np.savez` would stamp the time, and take an array named "file" for its own argument.
@@ -25,7 +32,8 @@ def write_npz(arrays: Mapping[str, Array], path: Path) -> None:
         with replacing(path.resolve()) as draft, zipfile.ZipFile(draft, "w") as archive:
             for name, array in arrays.items():
                 info = zipfile.ZipInfo(f"{name}.npy")
-                info.compress_type, info.create_system = zipfile.ZIP_DEFLATED, 3
+                info.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+                info.create_system = 3
                 stored = array.astype(np.float32) if array.dtype == dtypes.bfloat16 else array
                 with archive.open(info, "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, stored, allow_pickle=False)
@@ -34,15 +42,37 @@ def write_npz(arrays: Mapping[str, Array], path: Path) -> None:
 
 
 def read_npz(path: Path) -> dict[str, Array]:
+    """In native byte order and row-major, however they were stored."""
     try:
         with zipfile.ZipFile(path) as archive:
+            members = [m for m in archive.infolist() if _is_array(m.filename)]
+            if (size := sum(member.file_size for member in members)) > machine_memory():
+                raise AssetError(f"{path} holds {size:,} bytes, more than this machine's memory")
             return {
-                name.removesuffix(".npy"): np.lib.format.read_array(
-                    io.BytesIO(archive.read(name)), allow_pickle=False
-                )
-                for name in archive.namelist()
+                member.filename.removesuffix(".npy"): _read_member(archive, member)
+                for member in members
             }
     except OSError as error:
         raise AssetError(f"cannot read {path}: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, NotImplementedError) as error:
+    except _MALFORMED as error:
         raise AssetError(f"{path} is not an npz file of plain arrays: {error}") from None
+
+
+def _is_array(name: str) -> bool:
+    return not name.endswith("/") and not is_litter(name.rpartition("/")[2])
+
+
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{member.filename} is compressed in a way that NumPy does not write")
+    npy = np.lib.format
+    with archive.open(member) as file:
+        is_old = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
+        # NumPy allocates what the header declares, and the checksum is tested only at the end.
+        size = math.prod(shape) * dtype.itemsize
+        if not dtype.hasobject and size != member.file_size - file.tell():
+            raise ValueError(f"{member.filename} is not the size of {dtype}{list(shape)}")
+        file.seek(0)
+        array = npy.read_array(file, allow_pickle=False)
+    return np.asarray(array, dtype.newbyteorder("="), order="C")

@@ -1,16 +1,18 @@
 """The portable asset: a manifest, the graphs and the weights, as a folder or as one file."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 from corelane.assets import graph_json
 from corelane.assets.archive import read_archive, write_archive
-from corelane.assets.manifest import ASSET, GRAPH, MANIFEST, WEIGHTS
+from corelane.assets.files import map_member
+from corelane.assets.manifest import ASSET, GRAPH, MANIFEST, WEIGHTS, Finder
 from corelane.assets.saving import saving
 from corelane.assets.weights import read_weights, write_weights
 from corelane.errors import AssetError
-from corelane.ir import ops
-from corelane.ir.dtypes import Array
+from corelane.ir import limits, ops
+from corelane.ir.limits import require_within
 from corelane.ir.module import Module
 from corelane.ir.resources import Resources
 from corelane.ir.verify import verify
@@ -47,31 +49,47 @@ def _require_weights(module: Module) -> None:
 
 
 def load(path: Path) -> Module:
+    while True:
+        before = _identity(path)
+        try:
+            return _load(path)
+        except AssetError:
+            # Unless a save swapped the asset between one file and the next.
+            if _identity(path) == before:
+                raise
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
     try:
-        _, files = ASSET.read_folder(path) if path.is_dir() else _read_file(path)
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def _load(path: Path) -> Module:
+    with ASSET.reading(path, _finder(path)) as (_, files):
+        try:
+            arrays = read_weights(files[WEIGHTS])
+        except (ValueError, OverflowError) as error:
+            raise AssetError(f"{path}: {WEIGHTS} is invalid: {error}") from None
+        try:
+            require_within(files[GRAPH].size, limits.MOST_GRAPH_BYTES, "bytes")
+            module = graph_json.decode(files[GRAPH].tobytes())
+            for name in [name for name in arrays if name.startswith(_INITIAL_STATE)]:
+                module.initial_state[name.removeprefix(_INITIAL_STATE)] = arrays.pop(name)
+            module.resources = Resources(arrays)
+            verify(module)
+        except ValueError as error:
+            raise AssetError(f"{path}: {GRAPH} is invalid: {error}") from None
+        _require_weights(module)
+        return module
+
+
+def _finder(path: Path) -> Finder:
+    try:
+        return partial(map_member, path) if path.is_dir() else read_archive(path).get
     except OSError as error:
         raise AssetError(f"cannot read the asset {path}: {error.strerror or error}") from None
-    try:
-        arrays = read_weights(files[WEIGHTS])
-    except ValueError as error:
-        raise AssetError(f"{path}: {WEIGHTS} is invalid: {error}") from None
-    try:
-        module = graph_json.decode(files[GRAPH].tobytes())
-        for name in [name for name in arrays if name.startswith(_INITIAL_STATE)]:
-            module.initial_state[name.removeprefix(_INITIAL_STATE)] = arrays.pop(name)
-        module.resources = Resources(arrays)
-        verify(module)
-    except ValueError as error:
-        raise AssetError(f"{path}: {GRAPH} is invalid: {error}") from None
-    _require_weights(module)
-    return module
-
-
-def _read_file(path: Path) -> tuple[object, dict[str, Array]]:
-    try:
-        members = read_archive(path)
     except ValueError as error:
         raise AssetError(f"{path} is damaged, or is not an asset: {error}") from None
-    if missing := {MANIFEST, *ASSET.files} - set(members):
-        raise AssetError(f"{path} is not an asset: it has no {min(missing)}")
-    return ASSET.read(path, members.__getitem__)

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from corelane.errors import IRError
+from corelane.ir.limits import require_within
 
 Formula: TypeAlias = Callable[[Sequence[Any]], Any]
 
@@ -36,13 +37,17 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     function.__name__: function
-    for function in (abs, min, max, round, float, math.floor, math.ceil, math.trunc, math.sqrt)
+    for function in (abs, min, max, float, math.floor, math.ceil, math.trunc, math.sqrt)
 }
+# On an integer, `round(1, -n)` computes ten to the n.
+_FUNCTIONS["round"] = lambda x, *digits: round(float(x), *digits)
+_MOST_CHARACTERS = 10_000
 
 
 @lru_cache(maxsize=1024)
 def compile_assumption(text: str) -> Formula:
     """A function of a call's states and inputs."""
+    require_within(len(text), _MOST_CHARACTERS, "characters in an assumption")
     try:
         return _compile(ast.parse(text, mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):

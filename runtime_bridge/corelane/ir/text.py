@@ -1,18 +1,26 @@
 """Programs as MLIR text, in the syntax of Apple's dialect."""
 
 import io
+import math
+import re
+from collections.abc import Collection
+from typing import NoReturn
 
 from xdsl.context import Context
-from xdsl.ir import Attribute, Dialect, Operation
-from xdsl.parser import Parser
+from xdsl.dialects import builtin
+from xdsl.ir import Attribute, Dialect, Operation, TypeAttribute
+from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
-from xdsl.utils.exceptions import ParseError
+from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.lexer import Input, Token
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from corelane.errors import IRError
-from corelane.ir import ops
+from corelane.ir import limits, ops
+from corelane.ir.limits import require_within
 from corelane.ir.module import Module
 from corelane.ir.types import HandleType, TokenType, parse_type
-from corelane.ir.verify import verify
+from corelane.ir.verify import MALFORMED, verify
 
 DIALECT = Dialect("coreai", list(ops.OPS.values()), [HandleType, TokenType])
 
@@ -32,11 +40,15 @@ def print_module(module: Module, *, locations: bool = False) -> str:
 
 def parse_module(text: str, filename: str = "<text>") -> Module:
     """Parse and verify graphs, with or without `module { ... }` around them."""
+    # Some editors begin a file with a byte-order mark.
+    text = text.removeprefix("\ufeff")
     context = Context()
     context.load_dialect(DIALECT)
     module = Module()
     parser = None
     try:
+        require_within(len(text), limits.MOST_GRAPH_BYTES, "characters")
+        require_within(text.count("= coreai."), limits.MOST_OPS, "ops")
         parser = _Parser(context, text, filename)
         wrapped = parser.parse_optional_keyword("module") and parser.parse_punctuation("{")
         while (graph := parser.parse_optional_operation()) is not None:
@@ -49,7 +61,7 @@ def parse_module(text: str, filename: str = "<text>") -> Module:
             parser.raise_error("expected coreai.graph")
     except ParseError as error:
         raise IRError(str(error).strip()) from None
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+    except (*MALFORMED, AssertionError, NotImplementedError, VerifyException) as error:
         line = text.count("\n", 0, parser.pos if parser else 0) + 1
         raise IRError(f"{filename}:{line}: {error}") from None
     for op in module.walk():
@@ -59,8 +71,48 @@ def parse_module(text: str, filename: str = "<text>") -> Module:
     return module
 
 
+class _Lexer(MLIRLexer):
+    # Possessive: xDSL's pattern takes exponential time on a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        """xDSL takes a string with an escaped accent, as the printer writes one, for bytes."""
+        return Token(MLIRTokenKind.STRING_LIT, super()._lex_string_literal(start_pos).span)
+
+
 class _Parser(Parser):
-    """xDSL's parser, but giving block arguments our own tensor type."""
+    """xDSL's parser, but giving block arguments our own tensor type, and keeping to the limits."""
+
+    def __init__(self, context: Context, text: str, filename: str) -> None:
+        super().__init__(context, "")
+        self._parser_state = ParserState(_Lexer(Input(text, filename)))
+        self._ops = self._depth = self._literal_elements = 0
+        self._in_literal = False
+
+    def parse_operation(self) -> Operation:
+        # The first two levels are a graph and its own ops.
+        require_within(self._depth - 1, limits.MOST_NESTING, "levels of nesting")
+        self._ops, self._depth = self._ops + 1, self._depth + 1
+        require_within(self._ops, limits.MOST_OPS, "ops")
+        op = super().parse_operation()
+        self._depth, self._in_literal = self._depth - 1, False
+        return op
+
+    def parse_keyword_in(self, keywords: Collection[str], context_msg: str = "") -> str:
+        keyword = super().parse_keyword_in(keywords, context_msg)
+        self._in_literal = keyword == "dense"
+        return keyword
+
+    def parse_type(self) -> TypeAttribute:
+        """A literal's type is its last part, so this comes before its elements are made."""
+        parsed = super().parse_type()
+        if self._in_literal and isinstance(parsed, builtin.TensorType):
+            self._literal_elements += math.prod(max(size, 1) for size in parsed.get_shape())
+            require_within(self._literal_elements, limits.MOST_LITERAL_ELEMENTS, "literal elements")
+        return parsed
+
+    def _parse_builtin_dense_attr(self) -> NoReturn:
+        self.raise_error("only coreai.constant takes a tensor's elements")
 
     def parse_attribute(self) -> Attribute:
         at_tensor = self.lexer.input.content.startswith("tensor<", self.pos)

@@ -1,43 +1,97 @@
 """The verifier: each op against its declaration, and the module as a whole."""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
 from xdsl.ir import Block, SSAValue
 
 from corelane.errors import IRError
-from corelane.ir import ops
+from corelane.ir import limits, ops
+from corelane.ir.limits import require_within
 from corelane.ir.location import Location, location_of
-from corelane.ir.module import Module, ops_of, walk
+from corelane.ir.module import Module, ops_of
 from corelane.ir.ops.base import require
-from corelane.ir.types import Spec, spec_of
+from corelane.ir.types import HandleType, Spec, TensorType, spec_of
+
+MALFORMED = (
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
+    *(RecursionError, MemoryError),
+)
+"""What Python raises when a reader meets something other than what it expects."""
 
 
 def verify(module: Module) -> None:
     """Raise `IRError`, naming the op and its source line, at the first broken rule."""
-    for name, graph in module.graphs.items():
+    extents: dict[str, _Extent] = {}
+    for graph in sorted(module.graphs.values(), key=lambda graph: graph.header.composite is None):
         try:
             graph.check()
-            _verify_block(module, graph.body, set())
+            verifier = _GraphVerifier(module, extents)
+            verifier.block(graph.body, 0)
         except IRError as error:
-            raise IRError(f"in @{name}: {error}") from None
-    _verify_no_recursion(module)
+            raise IRError(f"in @{graph.header.name}: {error}") from None
+        extents[graph.header.name] = verifier.extent
+    require_within(sum(extent.own_ops for extent in extents.values()), limits.MOST_OPS, "ops")
     _verify_states(module)
 
 
-def _verify_block(module: Module, block: Block, outer: set[SSAValue]) -> None:
-    defined = outer | set(block.args)
-    for op in ops_of(block):
-        try:
-            require(isinstance(op, ops.Op) and not isinstance(op, ops.Graph), "it cannot be here")
-            require(defined.issuperset(op.operands), "it uses a value before its definition")
-            require(not op.regions or isinstance(op, ops.ControlFlow), "it takes no regions")
-            op.check()
-            _verify_references(module, op)
-        except IRError as error:
-            location = location_of(op)
-            where = "" if location == Location() else f" from {location}"
-            raise IRError(f"{op.name}{where}: {error}") from None
-        for region in op.regions:
-            _verify_block(module, region.block, defined)
-        defined.update(op.results)
+@dataclass
+class _Extent:
+    own_ops: int = 0
+    called_ops: int = 0
+    nesting: int = 0
+
+
+class _GraphVerifier:
+    def __init__(self, module: Module, earlier: Mapping[str, _Extent]) -> None:
+        self._module, self._earlier = module, earlier
+        self._defined: set[SSAValue] = set()
+        self.extent = _Extent()
+
+    def block(self, block: Block, depth: int) -> None:
+        self._nest(depth)
+        _check_shapes(block.args)
+        self._defined.update(block.args)
+        body = ops_of(block)
+        for op in body:
+            try:
+                self._op(op, depth)
+            except MALFORMED as error:  # A type rule may assume what an earlier one would refuse.
+                location = location_of(op)
+                where = "" if location == Location() else f" from {location}"
+                raise IRError(f"{op.name}{where}: {error}") from None
+            for region in op.regions:
+                self.block(region.block, depth + 1)
+            self._defined.update(op.results)
+        if depth:
+            self._defined.difference_update(block.args, *(op.results for op in body))
+
+    def _op(self, op: ops.Op, depth: int) -> None:
+        require(isinstance(op, ops.Op) and not isinstance(op, ops.Graph), "it cannot be here")
+        require(self._defined.issuperset(op.operands), "it uses a value before its definition")
+        require(not op.regions or isinstance(op, ops.ControlFlow), "it takes no regions")
+        _check_shapes(op.results)
+        op.check()
+        _verify_references(self._module, op)
+        extent = self.extent
+        extent.own_ops += 1
+        if isinstance(op, ops.Invoke):
+            require(op.callee in self._earlier, f"@{op.callee} must be defined before its caller")
+            callee = self._earlier[op.callee]
+            self._nest(depth + 1 + callee.nesting)
+            extent.called_ops += callee.own_ops + callee.called_ops
+            total = extent.own_ops + extent.called_ops
+            require_within(total, limits.MOST_OPS, "ops, with those of its composites")
+
+    def _nest(self, depth: int) -> None:
+        require_within(depth, limits.MOST_NESTING, "levels of nesting")
+        self.extent.nesting = max(self.extent.nesting, depth)
+
+
+def _check_shapes(values: Iterable[SSAValue]) -> None:
+    for value in values:
+        if isinstance(type_ := value.type, (TensorType, HandleType)):
+            limits.check_shape(type_.data.shape)
 
 
 def _verify_references(module: Module, op: ops.Op) -> None:
@@ -56,15 +110,6 @@ def _verify_references(module: Module, op: ops.Op) -> None:
     elif isinstance(op, ops.Constant) and op.resource and op.resource in module.resources:
         stored = Spec.of(module.resources[op.resource])
         require(stored == spec_of(op.result), f"the resource {op.resource} is a {stored}")
-
-
-def _verify_no_recursion(module: Module) -> None:
-    earlier: set[str] = set()
-    for name, graph in module.graphs.items():
-        if graph.header.composite:
-            callees = {op.callee for op in walk(graph.body) if isinstance(op, ops.Invoke)}
-            require(callees <= earlier, f"@{name} calls a composite that is not defined before it")
-            earlier.add(name)
 
 
 def _verify_states(module: Module) -> None:

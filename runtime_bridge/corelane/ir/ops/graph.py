@@ -97,11 +97,13 @@ class Graph(Op):
             "states must have the same names as arguments and as results",
         )
         require(not (header.composite and states), "a composite cannot have state")
+        if header.composite:
+            _check_composite(header.composite, arguments, self.returned)
         for assumption in header.assumptions:
+            require(isinstance(assumption, str), "an assumption must be a string")
             compile_assumption(assumption)
         for dim in header.dims:
-            shape = spec_of(arguments[dim.argument]).shape if dim.argument < len(arguments) else ()
-            require(shape[dim.axis : dim.axis + 1] == (None,) and dim.scale, f"bad {dim}")
+            require(_fits(dim, arguments), f"bad {dim}")
 
     def print(self, printer: Printer) -> None:
         header, write = self.header, printer.print_string
@@ -146,10 +148,30 @@ class Graph(Op):
             tuple(f"arg{i}" if given is None else given for i, (_, given) in enumerate(arguments)),
             tuple(f"out{i}" if given is None else given for i, (_, given) in enumerate(results)),
             attributes.get("composite_decl"),
-            attributes.get(_DIMS, ()),
-            attributes.get(_ASSUMPTIONS, ()),
+            attributes.get(_DIMS) or (),
+            attributes.get(_ASSUMPTIONS) or (),
         )
         return cls.of(header, body)
+
+
+def _check_composite(
+    composite: Composite, arguments: Sequence[SSAValue], results: Sequence[SSAValue]
+) -> None:
+    names = (composite.name, *composite.input_names, *composite.output_names)
+    require(all(isinstance(name, str) for name in names), "a composite's names must be strings")
+    format_value(composite.attrs)  # Refuses what no attribute can hold.
+    if composite.name == ASSERTION:
+        is_whole = "message" in composite.attrs and len(arguments) == len(results) == 1
+        require(is_whole, f"{ASSERTION} has a message, one argument and one result")
+
+
+def _fits(dim: DynamicDim, arguments: Sequence[SSAValue]) -> bool:
+    numbers = dim.argument, dim.axis, dim.scale, dim.offset, dim.min
+    if not all(type(n) is int for n in numbers) or not isinstance(dim.max, int | None):
+        return False
+    shape = spec_of(arguments[dim.argument]).shape if 0 <= dim.argument < len(arguments) else ()
+    is_dynamic = shape[dim.axis : dim.axis + 1] == (None,)
+    return is_dynamic and dim.scale != 0 and isinstance(dim.symbol, str)
 
 
 def returned_by(block: Block, terminator: type[Terminator]) -> Sequence[SSAValue]:
@@ -190,6 +212,7 @@ def _parse_attributes(parser: Parser) -> dict[str, Any]:
             names = fields["input_names"], fields["output_names"]
             return key, Composite.declare(name, *names, fields.get("op_attrs", {}))
         value = plain_value(parser.parse_attribute())
+        require(key != _ASSUMPTIONS or isinstance(value, tuple), f"{key} must be a list")
         return key, tuple(DynamicDim(**dim) for dim in value) if key == _DIMS else value
 
     if not parser.parse_optional_keyword("attributes"):
