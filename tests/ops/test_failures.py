@@ -1,5 +1,7 @@
 """Values that PyTorch refuses are refused here too, with the source line, by a live process."""
 
+from functools import cache
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -18,6 +20,28 @@ def at_offset(i):
     return TABLE[start : start + 2]
 
 
+def vast(i):
+    """A shape that takes four terabytes if `i` is a million."""
+    size = i.item()
+    torch._check(size >= 1)
+    return size, size
+
+
+def outer_sum(i):
+    ramp = torch.arange(vast(i)[0])
+    return (ramp[:, None] + ramp).sum()
+
+
+@cache
+def converted(function):
+    program = convert(function, torch.tensor([1], dtype=torch.int32))
+    program.optimize()
+    return program
+
+
+NO_ROOM = "(?i)allocat"
+
+
 @pytest.mark.parametrize(
     ("function", "value", "message"),
     [
@@ -32,12 +56,14 @@ def at_offset(i):
         (lambda i: torch.full_like(i, -(2**31)) // i, -1, "division overflows"),
         (lambda i: torch.linalg.inv(torch.eye(2) * i), 0, "singular"),
         (at_offset, 3, "<= 2"),
+        (outer_sum, 10**6, NO_ROOM),
+        (lambda i: i.expand(vast(i)), 10**6, NO_ROOM),
+        (lambda i: i.expand(vast(i)).cumsum(0), 2**31 - 1, "(?i)allocat|too big|overflow"),
+        (lambda i: (i.float().expand(10**6, 1) + i.float().expand(10**6)).sin(), 1, NO_ROOM),
     ],
 )
 async def test_a_bad_value_raises(function, value, message, specialization_options):
-    program = convert(function, torch.tensor([1], dtype=torch.int32))
-    program.optimize()
-    with TemporaryModelAsset(program) as asset:
+    with TemporaryModelAsset(converted(function)) as asset:
         async with asset.executable(specialization_options) as model:
             with pytest.raises(ExecutionError, match=message) as caught:
                 await model.load_function("main")({"i": torch.tensor([value])})

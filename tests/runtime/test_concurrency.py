@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 import torch
 
+from corelane import AIProgram
 from corelane.errors import InputError
-from corelane.runtime import InferenceFunction
+from corelane.runtime import AIModel, InferenceFunction, pool
+from corelane.units import load_unit
+from tests.programs import ENDLESS
 from tests.support import convert, module
 
 BACKENDS = pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -26,16 +29,17 @@ def counter():
 
 
 class Gate:
-    """Holds calls on their worker threads until it is opened."""
+    """Holds calls on their worker threads until it is opened: before they run, or after."""
 
-    def __init__(self, monkeypatch):
+    def __init__(self, monkeypatch, *, after=False):
         self.arrivals, self.opened = [], threading.Event()
         run = InferenceFunction._run
 
         def held(function, *arguments):
+            outputs = run(function, *arguments) if after else None
             self.arrivals.append(threading.current_thread())
             assert self.opened.wait(30)
-            return run(function, *arguments)
+            return outputs if after else run(function, *arguments)
 
         monkeypatch.setattr(InferenceFunction, "_run", held)
 
@@ -67,8 +71,8 @@ def test_concurrent_calls_on_one_state_lose_no_update(loaded, backend):
 async def test_calls_on_one_state_keep_their_order(loaded):
     async with loaded(counter()) as f:
         state = f.make_state()
-        results = await asyncio.gather(*(f(ZERO, state) for _ in range(50)))
-    assert [int(result["y"].numpy()) for result in results] == list(range(1, 51))
+        results = await asyncio.gather(*(f(ZERO, state) for _ in range(200)))
+    assert [int(result["y"].numpy()) for result in results] == list(range(1, 201))
 
 
 @BACKENDS
@@ -87,26 +91,26 @@ def test_the_loop_runs_on_while_calls_on_separate_states_overlap(loaded, backend
     assert threading.current_thread() not in threads
 
 
-@BACKENDS
-def test_a_cancelled_call_has_finished_or_not_begun(loaded, backend, monkeypatch):
+@pytest.mark.parametrize(("backend", "is_late"), [("asyncio", True), ("trio", False)])
+def test_a_cancelled_call_counts_wholly_or_not_at_all(loaded, backend, is_late, monkeypatch):
     async def main():
-        gate = Gate(monkeypatch)
+        gate = Gate(monkeypatch, after=is_late)
         async with loaded(counter()) as f:
             state = f.make_state()
             async with anyio.create_task_group() as group:
                 for _ in range(3):
                     group.start_soon(f, ZERO, state)
                 await gate.until(1)
-                threading.Timer(0.2, gate.opened.set).start()
+                threading.Timer(0.1, gate.opened.set).start()
                 group.cancel_scope.cancel()
             after_cancel = int(state["n"].numpy())
             return after_cancel, int((await f(ZERO, state))["y"].numpy())
 
-    assert anyio.run(main, backend=backend) == (1, 2)
+    assert anyio.run(main, backend=backend) == ((1, 2) if is_late else (0, 1))
 
 
 async def test_asyncios_own_cancel_also_waits(loaded, monkeypatch):
-    gate = Gate(monkeypatch)
+    gate = Gate(monkeypatch, after=True)
     async with loaded(counter()) as f:
         state = f.make_state()
         task = asyncio.ensure_future(f(ZERO, state))
@@ -121,14 +125,74 @@ async def test_asyncios_own_cancel_also_waits(loaded, monkeypatch):
     assert int(state["n"].numpy()) == 1
 
 
-@pytest.mark.control_flow
-async def test_an_endless_loop_can_be_cancelled(loaded):
-    def endless(x):
-        return torch.while_loop(lambda x: x.sum() > 0, lambda x: (x * 1,), (x,))
+async def test_calls_on_separate_states_share_a_bounded_pool(loaded):
+    async with loaded(counter()) as f:
+        states = [f.make_state() for _ in range(100)]
+        await asyncio.gather(*(f(ZERO, state) for state in states * 2))
+    assert {int(state["n"].numpy()) for state in states} == {2}
+    assert 0 < sum(t.name == "corelane" for t in threading.enumerate()) <= pool.MOST_THREADS
 
-    async with loaded(convert(endless, torch.ones(2))) as f:
+
+@pytest.mark.control_flow
+async def test_an_endless_loop_holds_up_no_other_state_and_can_be_cancelled(loaded):
+    async with loaded(AIProgram.parse(ENDLESS)) as f:
+        state, other = f.make_state(), f.make_state()
+        endless = asyncio.ensure_future(f({"forever": np.array(True)}, state))
+        await asyncio.sleep(0.05)
+        await asyncio.wait_for(f({"forever": np.array(False)}, other), 30)
+        assert not endless.done()
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(f({"x": np.ones(2, "f")}), 0.1)
+            await asyncio.wait_for(endless, 0.01)
+        await f({"forever": np.array(False)}, state)
+    assert state["n"].numpy() == other["n"].numpy() == 1
+
+
+class ClosingUnit:
+    """The interpreter, with an executable that counts how often it is closed."""
+
+    closed = 0
+
+    def __init__(self):
+        self.may_compile, self.is_compiling = threading.Event(), threading.Event()
+
+    def compile(self, *arguments):
+        self.is_compiling.set()
+        assert self.may_compile.wait(30)
+        inner = load_unit("interpreter").compile(*arguments)
+        self.run, self.placement = inner.run, inner.placement
+        return self
+
+    def close(self):
+        self.closed += 1
+
+
+@pytest.mark.unit_independent
+async def test_an_executable_is_closed_once_after_its_last_call(monkeypatch):
+    gate, unit = Gate(monkeypatch), ClosingUnit()
+    unit.may_compile.set()
+    f = (model := AIModel(counter()._module, unit, None)).load_function()
+    task = asyncio.ensure_future(f(ZERO, f.make_state()))
+    await gate.until(1)
+    model.close()
+    assert unit.closed == 0
+    gate.opened.set()
+    assert (await task)["y"].numpy() == unit.closed == 1
+    model.close()
+    assert unit.closed == 1
+
+
+@pytest.mark.unit_independent
+async def test_a_cancelled_load_does_not_wait_and_leaves_nothing_open(tmp_path, monkeypatch):
+    unit = ClosingUnit()
+    monkeypatch.setattr("corelane.runtime.model.load_unit", lambda _: unit)
+    task = asyncio.ensure_future(AIModel.load(counter().save_asset(tmp_path / "m").path))
+    await asyncio.to_thread(unit.is_compiling.wait)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(task, 0.01)
+    unit.may_compile.set()
+    with anyio.fail_after(30):
+        while not unit.closed:
+            await asyncio.sleep(0.001)
 
 
 async def test_a_function_cannot_outlive_its_model(loaded):

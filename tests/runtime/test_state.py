@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch.export import Dim
 
+from corelane import AIProgram
 from corelane.errors import ExecutionError, InputError
-from corelane.runtime import NDArray
+from corelane.runtime import NDArray, State
 from corelane_testing import validate_numerical_output
 from tests.support import convert, module
 
@@ -168,3 +169,49 @@ async def test_a_failed_call_leaves_the_state_as_it_was_or_marks_it(loaded, comp
             state.reset()
         assert not state["b_table"].numpy().any()
         assert (await f({"at": at, "other": at}, state))["index"].numpy().tolist() == [1]
+
+
+async def test_a_state_is_saved_and_restored(loaded, tmp_path):
+    async with loaded(accumulator()) as f:
+        state, later = f.make_state(), f.make_state()
+        await f(ONES, state)
+        state.save(path := str(tmp_path / "état 1.npz"))
+        later.restore(path)
+        await f(ONES, later)
+        assert later["total"].numpy().tolist() == [3, 4]
+        later.reset()
+        assert later["total"].numpy().tolist() == [1, 2]
+
+
+@pytest.mark.unit_independent
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        ({"a": [5.0]}, "has the states 'a', not 'a', 'b'"),
+        ({"a": [5.0], "b": np.ones(2, "f")}, r"'b' must have shape \[1\], got \[2\]"),
+        ({"a": [5.0], "b": [1]}, "'b' must have dtype bfloat16, got int64"),
+    ],
+)
+def test_a_file_that_does_not_fit_restores_nothing(tmp_path, saved, message):
+    values = {"a": torch.ones(1), "b": torch.tensor([1e30], dtype=torch.bfloat16)}
+    state = State({name: NDArray(value) for name, value in values.items()}, {})
+    state.save(tmp_path / "good.npz")
+    state.reset()
+    state.restore(tmp_path / "good.npz")
+    np.savez(tmp_path / "bad.npz", **saved)
+    with pytest.raises(InputError, match=message):
+        state.restore(tmp_path / "bad.npz")
+    assert [x.numpy().item() for x in state.values()] == [x.item() for x in values.values()]
+
+
+async def test_a_state_too_large_for_memory_is_an_error(loaded):
+    vast = "tensor<1048576x1048576xf64>"
+    program = AIProgram.parse(f"""
+        coreai.graph @main(%s: !coreai.handle<{vast}> {{coreai.name = "s"}})
+            -> (!coreai.token {{coreai.name = "s"}}) {{
+          %0 = coreai.create_token : !coreai.token
+          coreai.output %0 : !coreai.token
+        }}""")
+    async with loaded(program) as f:
+        with pytest.raises(ExecutionError, match=r"not enough memory for a float64\[1048576"):
+            f.make_state()

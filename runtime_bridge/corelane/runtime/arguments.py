@@ -16,12 +16,14 @@ from corelane.runtime.descriptors import (
 from corelane.runtime.ndarray import NDArray, to_numpy
 from corelane.units.buffer import Buffer
 
+_MAPPINGS = dict, Mapping  # The usual one first, as asking the abstract class is slow.
+
 
 def select_states(
     desc: InferenceFunctionDescriptor, state: object, known: Collection[str]
 ) -> dict[str, NDArray]:
     """The function's own states. Those of the model's other functions may be there too."""
-    if not isinstance(state, Mapping):
+    if not isinstance(state, _MAPPINGS):
         raise InputError(
             f"{desc.name}: state must map names to NDArrays, got {type(state).__name__}"
         )
@@ -47,7 +49,7 @@ def select_states(
 
 
 def select_inputs(desc: InferenceFunctionDescriptor, inputs: object) -> list[Buffer]:
-    if not isinstance(inputs, Mapping):
+    if not isinstance(inputs, _MAPPINGS):
         raise InputError(
             f"{desc.name}: inputs must map names to arrays, got {type(inputs).__name__}"
         )
@@ -72,15 +74,19 @@ def select_inputs(desc: InferenceFunctionDescriptor, inputs: object) -> list[Buf
     return arrays
 
 
-def conform(desc: InferenceFunctionDescriptor, arrays: Sequence[Buffer]) -> list[Buffer]:
+def conform(desc: InferenceFunctionDescriptor, arrays: list[Buffer]) -> list[Buffer]:
     """Check the states, then the inputs, and narrow those that are 64-bit."""
+    if [(x.shape, x.dtype) for x in arrays] == desc._specs and not desc._header.assumptions:
+        return arrays
     declared = [
         (f"{kind} {name!r}", descriptor)
         for kind, group in (("state", desc._states), ("input", desc._inputs))
         for name, descriptor in group.items()
     ]
     try:
-        conformed = [_conform(*pair, array) for pair, array in zip(declared, arrays, strict=True)]
+        conformed = [
+            conform_one(*pair, array) for pair, array in zip(declared, arrays, strict=True)
+        ]
         _check_dims(desc._header.dims, [label for label, _ in declared], arrays)
         _check_assumptions(desc._header, arrays)
     except InputError as error:
@@ -88,7 +94,7 @@ def conform(desc: InferenceFunctionDescriptor, arrays: Sequence[Buffer]) -> list
     return conformed
 
 
-def _conform(label: str, expected: NDArrayDescriptor, array: Buffer) -> Buffer:
+def conform_one(label: str, expected: NDArrayDescriptor, array: Buffer) -> Buffer:
     if not compatible(array.shape, expected.shape):
         shapes = format_shape(expected.shape), format_shape(array.shape)
         raise InputError(f"{label} must have shape {shapes[0]}, got {shapes[1]}")

@@ -13,6 +13,8 @@ from corelane.ir.types import Shape, format_shape, spec_of
 
 @dataclass(frozen=True)
 class NDArrayDescriptor:
+    """The type of an input, an output or a state."""
+
     shape: Shape
     """`None` where a size is dynamic."""
 
@@ -23,7 +25,10 @@ class NDArrayDescriptor:
 
 
 class InferenceFunctionDescriptor:
-    """A function's signature. Names are listed in the order they were declared."""
+    """A function's signature. Names are listed in the order they were declared.
+
+    It comes from `InferenceFunction.desc` or `AIProgram.functions`.
+    """
 
     def __init__(self, graph: ops.Graph) -> None:
         header, count = graph.header, graph.state_count
@@ -32,6 +37,7 @@ class InferenceFunctionDescriptor:
         self._inputs = _describe(header.argument_names[count:], graph.body.args[count:])
         self._outputs = _describe(header.result_names[count:], graph.returned[count:])
         self._header = header
+        self._specs = [spec_of(argument) for argument in graph.body.args]
 
     @property
     def input_names(self) -> list[str]:

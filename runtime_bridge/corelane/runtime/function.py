@@ -42,20 +42,17 @@ class InferenceFunction:
         """Run once on a worker thread, update `state` in place, and return the outputs by name.
 
         Calls that share a state run one after another, in the order they were made. A cancelled
-        call has either not begun or has finished. Inputs must not change until it returns.
+        call has updated all of the state or none. Inputs must not change until it returns.
         """
         given = {} if state is None else state
         states = arguments.select_states(self.desc, given, self._model._states)
         arrays = arguments.select_inputs(self.desc, {} if inputs is None else inputs)
         call = Call()
 
-        def stop_loops() -> None:
-            call.cancelled = True
-
         executable = self._model._acquire(self.desc.name)
         try:
             outputs = await run_in_thread(
-                lambda: self._run(executable, call, states, arrays), states.values(), stop_loops
+                lambda: self._run(executable, call, states, arrays), states.values(), call.cancel
             )
         finally:
             self._model._release()
@@ -66,7 +63,7 @@ class InferenceFunction:
     ) -> list[Buffer]:
         require_intact(states)
         held = [state._buffer for state in states.values()]
-        conformed = arguments.conform(self.desc, [*held, *_apart_from(held, inputs)])
+        conformed = arguments.conform(self.desc, held + _apart_from(held, inputs))
         working, inputs = conformed[: len(held)], conformed[len(held) :]
         try:
             outputs = executable.run(call, working, inputs)
@@ -88,6 +85,8 @@ class InferenceFunction:
 
 def _apart_from(states: list[Buffer], inputs: list[Buffer]) -> list[Buffer]:
     """An input that is a state, or a view of one, must not see the call's writes."""
+    if not states:
+        return inputs
     memory = {id(state.data) for state in states}
     return [
         x

@@ -14,7 +14,7 @@ from corelane.ir.module import Module
 from corelane.runtime.descriptors import InferenceFunctionDescriptor, list_names
 from corelane.runtime.function import InferenceFunction
 from corelane.runtime.options import SpecializationOptions
-from corelane.runtime.scheduler import run_in_thread
+from corelane.runtime.scheduler import run_or_abandon
 from corelane.runtime.state import State, make_state
 from corelane.units import load_unit
 from corelane.units.base import Executable, Placement, Settings, Unit
@@ -60,7 +60,7 @@ class AIModel:
         if not isinstance(options, SpecializationOptions | None):
             raise InputError(f"expected SpecializationOptions or None, got {options!r}")
         kind = options.preferred_compute_unit_kind.name if options else "interpreter"
-        return await run_in_thread(lambda: cls(get_module(), load_unit(kind), options))
+        return await run_or_abandon(lambda: cls(get_module(), load_unit(kind), options), cls.close)
 
     @property
     def function_names(self) -> list[str]:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import copy
 import sys
-from concurrent.futures import Future
 from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
-from corelane.errors import InputError, UnitUnavailableError
+from corelane.errors import ExecutionError, InputError, UnitUnavailableError
 from corelane.ir import dtypes
 from corelane.ir.dtypes import Array, DType
 from corelane.runtime.descriptors import NDArrayDescriptor
-from corelane.units.buffer import MOVING, Buffer, to_device, to_host
+from corelane.runtime.pool import Job
+from corelane.units.buffer import Buffer, to_device, to_host
 
 
 class StorageKind(StrEnum):
@@ -41,7 +41,7 @@ class NDArray:
 
     def _adopt(self, buffer: Buffer) -> None:
         self._buffer = buffer
-        self._last_turn: Future[None] | None = None
+        self._last_job: Job[Any] | None = None
         self._is_spoiled = False
 
     @classmethod
@@ -61,7 +61,10 @@ class NDArray:
             raise InputError(
                 f"{descriptor} is dynamic: make the array from data of the size you need"
             )
-        zeros = np.zeros(shape, descriptor.dtype)
+        try:
+            zeros = np.zeros(shape, descriptor.dtype)
+        except MemoryError:
+            raise ExecutionError(f"there is not enough memory for a {descriptor}") from None
         return cls._wrap(Buffer(zeros)) if backing == StorageKind.BYTES else cls(zeros, backing)
 
     @property
@@ -82,7 +85,7 @@ class NDArray:
 
     def mlx(self) -> Any:
         """The data as an MLX array, without a copy if it is on the device."""
-        with MOVING:
+        with self._buffer.moving:
             return _on_device(self._buffer.data)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -110,6 +113,8 @@ def _on_device(data: Any) -> Any:
 
 def to_numpy(data: Any) -> Array:
     """Any array as a NumPy one in native byte order, without a copy where possible."""
+    if type(data) is np.ndarray and data.dtype in dtypes.ANY:
+        return data
     if isinstance(data, NDArray):
         return data._buffer.read()
     # Whoever holds one of these has imported its library; there is no need to here.

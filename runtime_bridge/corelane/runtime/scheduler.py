@@ -1,95 +1,79 @@
-"""Runs work on a bounded pool of threads, in the order it was submitted for each state."""
+"""Waiting for work on the pool's threads: under asyncio, under trio, or by blocking."""
 
 from __future__ import annotations
 
-import os
+import asyncio
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
 
-from corelane.runtime.ndarray import NDArray
+from corelane.runtime.pool import Job, Shared, nothing
 
 T = TypeVar("T")
 
-_lock: threading.Lock
-_pool: ThreadPoolExecutor
 
-
-def _start() -> None:
-    global _lock, _pool
-    _lock, _pool = threading.Lock(), ThreadPoolExecutor(thread_name_prefix="corelane")
-
-
-_start()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start)
-
-
-def submit(work: Callable[[], T], states: Iterable[NDArray] = ()) -> Future[T]:
-    """Run `work` once all that was submitted earlier on any of these states is over."""
-    result: Future[T] = Future()
-    # Not `result` itself: a cancelled call must still hold later ones behind earlier ones.
-    turn: Future[None] = Future()
-    with _lock:
-        earlier = set()
-        for state in states:
-            earlier.add(state._last_turn)
-            state._last_turn = turn
-
-    def run() -> None:
-        try:
-            if result.set_running_or_notify_cancel():
-                result.set_result(work())
-        except BaseException as error:
-            result.set_exception(error)
-        finally:
-            turn.set_result(None)
-
-    def wait_for(turns: list[Future[None]]) -> None:
-        if turns:
-            turns[0].add_done_callback(lambda _: wait_for(turns[1:]))
-        else:
-            _pool.submit(run)
-
-    wait_for([t for t in earlier if t is not None and t is not turn and not t.done()])
-    return result
+def run_in_turn(work: Callable[[], T], states: Iterable[Shared]) -> T:
+    """Block until `work` has run, after all that was submitted earlier on any of these states."""
+    over = threading.Event()
+    (job := Job(work, over.set, nothing)).submit(states)
+    over.wait()
+    return job.take_result()
 
 
 async def run_in_thread(
-    work: Callable[[], T],
-    states: Iterable[NDArray] = (),
-    on_cancel: Callable[[], None] = lambda: None,
+    work: Callable[[], T], states: Iterable[Shared], stop: Callable[[], None]
 ) -> T:
-    """`submit`, awaited. When cancellation comes through, `work` has not begun or is over."""
+    """The same, awaited. When cancellation comes through, `work` has not begun or is over."""
     await anyio.lowlevel.checkpoint_if_cancelled()
-    done = anyio.Event()
-    loop: Any = anyio.lowlevel.current_token().native_token
-    call_soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
-
-    def wake(_: Future[T]) -> None:
-        with suppress(RuntimeError):  # The loop has ended.
-            call_soon(done.set)
-
-    future = submit(work, states)
-    future.add_done_callback(wake)
+    wait, wake = _signal()
+    (job := Job(work, wake, stop)).submit(states)
     try:
-        await done.wait()
-    except BaseException:
-        if not future.cancel():
-            on_cancel()
-            await _outlast(done)
+        await wait()
+    except BaseException as error:
+        # A coroutine that is being closed may not wait any more.
+        if not job.cancel() and not isinstance(error, GeneratorExit):
+            with anyio.CancelScope(shield=True):
+                while not job.is_over:
+                    # asyncio's own `Task.cancel` goes through the shield.
+                    with suppress(anyio.get_cancelled_exc_class()):
+                        await wait()
         raise
-    return future.result()
+    return job.take_result()
 
 
-async def _outlast(done: anyio.Event) -> None:
-    with anyio.CancelScope(shield=True):
-        while not done.is_set():
-            # asyncio's own `Task.cancel` goes through the shield.
-            with suppress(anyio.get_cancelled_exc_class()):
-                await done.wait()
+async def run_or_abandon(work: Callable[[], T], discard: Callable[[T], object]) -> T:
+    """For work that changes nothing: cancellation does not wait, and the result is discarded."""
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    wait, wake = _signal()
+    (job := Job(work, wake, nothing)).submit(turn := [_Turn()])
+    try:
+        await wait()
+    except BaseException:
+        if not job.cancel():
+            Job(lambda: discard(job.take_result()), nothing, nothing).submit(turn)
+        raise
+    return job.take_result()
+
+
+class _Turn:
+    _last_job: Job[Any] | None = None
+
+
+def _signal() -> tuple[Callable[[], Awaitable[object]], Callable[[], None]]:
+    """A way for this task to wait, and a way for any thread to end the wait."""
+    loop: Any = anyio.lowlevel.current_token().native_token
+    if isinstance(loop, asyncio.AbstractEventLoop):
+        event: asyncio.Event | anyio.Event = asyncio.Event()
+        return event.wait, partial(_call_soon, loop.call_soon_threadsafe, event.set)
+    event = anyio.Event()
+    return event.wait, partial(_call_soon, loop.run_sync_soon, event.set)
+
+
+def _call_soon(schedule: Callable[..., object], callback: Callable[[], None]) -> None:
+    with suppress(RuntimeError):  # The loop has ended.
+        schedule(callback)

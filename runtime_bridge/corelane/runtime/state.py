@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from corelane.assets.npz import read_npz, write_npz
 from corelane.errors import InputError
+from corelane.ir import dtypes
 from corelane.ir.dtypes import Array
+from corelane.runtime.arguments import conform_one
 from corelane.runtime.descriptors import NDArrayDescriptor, list_names
 from corelane.runtime.ndarray import NDArray, to_numpy
-from corelane.runtime.scheduler import submit
+from corelane.runtime.scheduler import run_in_turn
+from corelane.units.buffer import Buffer
 
 
 class State(dict[str, NDArray]):
     """Arrays by state name, which each call updates in place. It comes from `make_state`.
 
-    `reset` and `copy` take their turn after the calls already made, and block until then.
+    Its own methods take their turn after the calls already made, and block until then.
     """
 
     def __init__(self, arrays: Mapping[str, NDArray], initial: Mapping[str, Array]) -> None:
@@ -25,13 +32,7 @@ class State(dict[str, NDArray]):
 
     def reset(self) -> None:
         """Return to the values that the state was made with."""
-
-        def restore() -> None:
-            for name, array in self.items():
-                array.numpy()[...] = self._initial.get(name, 0)
-                array._is_spoiled = False
-
-        submit(restore, self.values()).result()
+        run_in_turn(partial(self._assign, self._initial), self.values())
 
     def copy(self) -> State:
         """An independent state with the same values, to branch from."""
@@ -40,9 +41,35 @@ class State(dict[str, NDArray]):
             require_intact(self)
             return State({k: NDArray(v, v.backing) for k, v in self.items()}, self._initial)
 
-        return submit(duplicate, self.values()).result()
+        return run_in_turn(duplicate, self.values())
 
     __copy__ = copy
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the values as an npz file, which replaces an earlier one only when whole."""
+
+        def write() -> None:
+            require_intact(self)
+            write_npz({k: to_numpy(v) for k, v in self.items()}, Path(path), compress=False)
+
+        run_in_turn(write, self.values())
+
+    def restore(self, path: str | os.PathLike[str]) -> None:
+        """Take the values that `save` wrote: all of them, or on an error none."""
+        saved = read_npz(Path(path))
+        if saved.keys() != self.keys():
+            raise InputError(f"{path} has the states {list_names(saved)}, not {list_names(self)}")
+        for name, array in self.items():
+            if (saved[name].dtype, array.dtype) == (dtypes.float32, dtypes.bfloat16):
+                saved[name] = saved[name].astype(dtypes.bfloat16)
+            expected = NDArrayDescriptor(array.shape, array.dtype)
+            saved[name] = conform_one(f"{path}: {name!r}", expected, Buffer(saved[name])).read()
+        run_in_turn(partial(self._assign, saved), self.values())
+
+    def _assign(self, values: Mapping[str, Array]) -> None:
+        for name, array in self.items():
+            array.numpy()[...] = values.get(name, 0)
+            array._is_spoiled = False
 
 
 def make_state(

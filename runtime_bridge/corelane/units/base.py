@@ -61,13 +61,16 @@ class Call:
     """What a running call shares with its caller."""
 
     cancelled: bool = False
-    """Set from another thread. Loops notice it, as they might otherwise never end."""
+    """Set from another thread. A plan notices it between steps, and a loop between rounds."""
 
     undo: list[Callable[[], None]] = field(default_factory=list)
     """Reverses the writes to state so far, when run backwards."""
 
     overwritten: list[Array] = field(default_factory=list)
     """States that were written in a way that cannot be undone."""
+
+    def cancel(self) -> None:
+        self.cancelled = True
 
 
 class Executable(Protocol):

@@ -8,17 +8,18 @@ import numpy as np
 from corelane.ir import dtypes
 from corelane.ir.dtypes import Array, DType
 
-MOVING = threading.RLock()
-"""Held while a buffer's data is replaced, so that a reader never brings an old value back."""
-
 
 class Buffer:
+    """A tensor as the runtime hands it to a unit, and as a unit hands it back."""
+
     def __init__(self, data: Any) -> None:
         self.data = data
         """A NumPy array, or an evaluated MLX one. A unit may replace a state's."""
 
         self.shape: tuple[int, ...] = tuple(data.shape)
         self.dtype: DType = data.dtype if self.is_on_host else device_dtype(data)
+        self.moving = threading.RLock()
+        """Held while the data is replaced, so that a reader never brings an old value back."""
 
     @property
     def is_on_host(self) -> bool:
@@ -28,7 +29,7 @@ class Buffer:
         """Move the data to the host if it is not there, and return it to read or write."""
         if isinstance(self.data, np.ndarray):
             return self.data
-        with MOVING:
+        with self.moving:
             self.data = moved = to_host(self.data)
         return moved
 
@@ -36,8 +37,13 @@ class Buffer:
         """The data to read, wherever it is and stays."""
         if isinstance(data := self.data, np.ndarray):
             return data
-        with MOVING:
+        with self.moving:
             return to_host(self.data)
+
+    def for_device(self) -> Any:
+        """The data as MLX takes it, once any call that is replacing it has finished."""
+        with self.moving:
+            return to_device(self.data)
 
     def item(self) -> Any:
         return self.read().item()

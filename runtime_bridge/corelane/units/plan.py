@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
@@ -13,6 +13,7 @@ from corelane.ir import ops
 from corelane.ir.dtypes import Array
 from corelane.ir.location import location_of
 from corelane.ir.module import inputs_of, ops_of
+from corelane.ir.types import spec_of
 from corelane.units.base import Call, Fallback, Placement
 from corelane.units.buffer import Buffer
 
@@ -42,6 +43,15 @@ def failure(op: ops.Op, problem: object) -> ExecutionError:
     return ExecutionError(f"{what} at {location_of(op)} failed: {problem}")
 
 
+def _out_of_memory(values: Sequence[SSAValue], problem: object) -> ExecutionError:
+    """Blames the op that makes the largest of these values."""
+    made = [value for value in values if isinstance(value.owner, ops.Op)]
+    if not made:
+        return ExecutionError(f"there is not enough memory: {problem}")
+    largest = max(made, key=lambda value: spec_of(value).size or 0)
+    return failure(cast(ops.Op, largest.owner), problem)
+
+
 class Plan:
     """A block, callable on its arguments followed by the `captured` outer values."""
 
@@ -53,7 +63,7 @@ class Plan:
         captured: Sequence[SSAValue] = (),
     ) -> None:
         steps = planner(block)
-        returned = list(ops_of(block)[-1].operands)
+        self.returned = returned = list(ops_of(block)[-1].operands)
         parameters = [*block.args, *captured]
         values = dict.fromkeys(
             [*parameters, *(v for step in steps for v in (*step.inputs, *step.outputs)), *returned]
@@ -66,14 +76,21 @@ class Plan:
         needed_later = set(self._returned)
         for step in reversed(steps):
             inputs, outputs = ([slot[v] for v in side] for side in (step.inputs, step.outputs))
-            self._steps.append((step.run, inputs, outputs, {*inputs, *outputs} - needed_later))
+            self._steps.append((step, inputs, outputs, {*inputs, *outputs} - needed_later))
             needed_later.update(inputs)
         self._steps.reverse()
 
     def __call__(self, call: Call, *arguments: Any) -> list[Any]:
         slots: list[Any] = [*arguments, *self._constants]
-        for run, inputs, outputs, finished in self._steps:
-            for index, result in zip(outputs, run(call, *[slots[i] for i in inputs]), strict=True):
+        for step, inputs, outputs, finished in self._steps:
+            # What cannot be undone had better be finished.
+            if call.cancelled and not call.overwritten:
+                raise CancelledError
+            try:
+                results = step.run(call, *[slots[i] for i in inputs])
+            except MemoryError as error:
+                raise _out_of_memory(step.outputs, error) from None
+            for index, result in zip(outputs, results, strict=True):
                 slots[index] = result
             for index in finished:
                 slots[index] = None
@@ -122,9 +139,11 @@ class PlannedExecutable:
                 for state, new in zip(states, results, strict=False)
                 if new is not state
             ]
-        except BaseException:
+        except BaseException as error:
             for undo in reversed(call.undo):
                 undo()
+            if isinstance(error, MemoryError):  # A view, which took no memory until now.
+                raise _out_of_memory(self.plan.returned, error) from None
             raise
         for state, new in updates:
             state[...] = new

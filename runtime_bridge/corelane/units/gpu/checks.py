@@ -1,16 +1,22 @@
 """Checks that wait to be evaluated. MLX checks no index, and asking at each op would stall it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import mlx.core as mx
 
 from corelane.ir import ops
-from corelane.units.plan import failure
+from corelane.ir.limits import machine_memory
+from corelane.ir.types import spec_of
+from corelane.units.base import Call
+from corelane.units.plan import Step, failure
 
 _current: ContextVar["Checks"] = ContextVar("checks")
+_MOST_BYTES = int(mx.device_info().get("total_memory") or machine_memory())
 
 
 @dataclass
@@ -47,3 +53,26 @@ def fail_if(wrong: mx.array, problem: str) -> None:
     checks = current()
     checks.flags.append(wrong.any())
     checks.problems.append((checks.op, problem))
+
+
+def with_room(step: Step) -> Step:
+    """The step, failing at once if its result cannot fit in memory. MLX would crash on it later.
+
+    A broadcast counts in full, as the ops after it may write it out.
+    """
+    if len(step.outputs) != 1:
+        return step
+    spec = spec_of(step.outputs[0])
+    if spec.size is not None and spec.size * spec.dtype.itemsize <= _MOST_BYTES:
+        return step
+
+    def run(call: Call, *operands: Any) -> Sequence[Any]:
+        checks = current()
+        earlier = len(checks.flags)
+        (result,) = step.run(call, *operands)
+        if (size := math.prod(result.shape) * result.itemsize) > _MOST_BYTES:
+            del checks.flags[earlier:], checks.problems[earlier:]  # They would evaluate it.
+            raise MemoryError(f"cannot allocate {size:,} bytes, as there are {_MOST_BYTES:,}")
+        return [result]
+
+    return replace(step, run=run)

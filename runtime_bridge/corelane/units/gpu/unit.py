@@ -2,29 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from copy import copy
 from functools import lru_cache
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from corelane.errors import ExecutionError
 from corelane.ir import ops
 from corelane.ir.module import Module, walk
 from corelane.ir.types import spec_of
 from corelane.units.base import Call, Executable, Placement, Settings
-from corelane.units.buffer import MOVING, Buffer, to_device
+from corelane.units.buffer import Buffer, to_device
 from corelane.units.dataflow import dataflow
-from corelane.units.gpu.checks import Checks
+from corelane.units.gpu.checks import Checks, with_room
 from corelane.units.gpu.fused import has_fused_kernel
 from corelane.units.gpu.steps import Planner
-from corelane.units.plan import Plan
+from corelane.units.plan import Plan, Step
 
 MOST_COMPILED_SHAPES = 16
 
-# Lazy arrays belong to the thread that made them, and each thread gets a stream that lives on.
+# MLX keeps compiled functions by thread, so they all run on one. Other calls run on the caller's,
+# each with its own stream; a lazy array never leaves the thread that made it.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="corelane-mlx")
 
 
@@ -41,9 +43,6 @@ class GpuUnit:
         self._weights: dict[str, Any] = {}
 
     def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
-        return _THREAD.submit(self._compile, module, entry_point).result()
-
-    def _compile(self, module: Module, entry_point: str) -> Executable:
         def has_kernel(call: ops.Invoke) -> bool:
             return (
                 self.has_metal
@@ -60,13 +59,18 @@ class GpuUnit:
                 self._weights[value.owner.resource] = to_device(array)
             return self._weights[value.owner.resource]
 
-        flow, planner = dataflow(module, entry_point, has_kernel), Planner(module, constant)
+        flow, planner = dataflow(module, entry_point, has_kernel), _Planner(module, constant)
         plan = Plan(flow.block, planner, constant)
         values = [*flow.block.args, *(result for op in walk(flow.block) for result in op.results)]
         is_plain = all(s.size != 0 and s.dtype != np.float64 for s in map(spec_of, values))
         fallbacks = (*flow.fallbacks, *planner.fallbacks)
         placement = Placement("gpu", self.device, fallbacks, is_hardware=self.is_hardware)
         return _Executable(plan, placement, self.compiles and planner.is_traceable and is_plain)
+
+
+class _Planner(Planner):
+    def __call__(self, block: Block) -> list[Step]:
+        return list(map(with_room, super().__call__(block)))
 
 
 class _Executable:
@@ -79,13 +83,16 @@ class _Executable:
         )
 
     def run(self, call: Call, states: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
-        return _THREAD.submit(self._run, call, states, inputs).result()
+        if self._compiled and all(0 not in x.shape for x in (*states, *inputs)):
+            return _THREAD.submit(self._run, call, states, inputs).result()
+        return self._run(call, states, inputs)
 
     def _run(self, call: Call, states: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
-        results = self._checked_results(call, [to_device(x.data) for x in (*states, *inputs)])
+        results = self._checked_results(call, [x.for_device() for x in (*states, *inputs)])
         # With the old values let go before anything is evaluated, writes reuse their memory.
-        with MOVING:
+        with ExitStack() as locks:
             for state, new in zip(states, results, strict=False):
+                locks.enter_context(state.moving)
                 state.data = new
             try:
                 mx.eval(*results)

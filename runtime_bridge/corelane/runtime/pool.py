@@ -1,0 +1,149 @@
+"""A bounded pool of threads, on which jobs that share a state run in the order they were made.
+
+It takes the place of `ThreadPoolExecutor`, whose futures cost more than a small call does.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Iterable
+from queue import SimpleQueue
+from typing import Any, Generic, Protocol, TypeVar, cast
+
+T = TypeVar("T")
+
+MOST_THREADS = min(32, (os.cpu_count() or 1) + 4)
+
+
+class Shared(Protocol):
+    """What only one job may use at a time."""
+
+    _last_job: Job[Any] | None
+
+
+class Job(Generic[T]):
+    def __init__(
+        self, work: Callable[[], T], on_over: Callable[[], object], stop: Callable[[], object]
+    ) -> None:
+        """`on_over` is called on the worker thread. `stop` asks `work` to end soon."""
+        self._work: Callable[[], T] | None = work
+        self._on_over, self._stop = on_over, stop
+        self._outcome: tuple[T | None, BaseException | None] = None, None
+        self._blockers = 0
+        self._followers: list[Job[Any]] = []
+        self.is_over = False
+
+    def submit(self, states: Iterable[Shared] = ()) -> None:
+        with _pool.lock:
+            for state in states:
+                earlier, state._last_job = state._last_job, self
+                if earlier and earlier is not self and not earlier.is_over:
+                    earlier._followers.append(self)
+                    self._blockers += 1
+            if not self._blockers:
+                _pool.start(self)
+
+    def cancel(self) -> bool:
+        """Keep the work from beginning, and say so; or else ask it to stop.
+
+        The job still takes its turn, to hold later ones behind earlier ones.
+        """
+        with _pool.lock:
+            work, self._work = self._work, None
+        if work is None:
+            self._stop()
+        return work is not None
+
+    def take_result(self) -> T:
+        """Only once: a state remembers its last job, which must not keep the outputs alive."""
+        (result, error), self._outcome = self._outcome, (None, None)
+        if error is None:
+            return cast(T, result)
+        try:
+            raise error
+        finally:
+            del error  # Its traceback holds this frame, and a cycle would hold the inputs.
+
+    def _run(self) -> None:
+        with _pool.lock:
+            work, self._work = self._work, None
+            _pool.running.add(self)
+        try:
+            if work:
+                self._outcome = work(), None
+        except BaseException as error:
+            self._outcome = None, error
+        del work
+        with _pool.lock:
+            self.is_over = True
+            _pool.running.remove(self)
+            _pool.idle += 1
+            for follower in self._followers:
+                follower._blockers -= 1
+                if not follower._blockers:
+                    _pool.start(follower)
+            self._followers.clear()
+        on_over, self._on_over, self._stop = self._on_over, nothing, nothing
+        on_over()
+
+
+def nothing() -> None:
+    pass
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.running: set[Job[Any]] = set()
+        self.idle = 0
+        """Free threads, less the jobs that wait for one."""
+
+        self._ready: SimpleQueue[Job[Any] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._is_shut = False
+
+    def start(self, job: Job[Any]) -> None:
+        """With the lock held."""
+        if self._is_shut:
+            job._work, job._outcome = None, (None, RuntimeError("the interpreter is exiting"))
+            job.is_over = True
+            job._on_over()
+            return
+        self._ready.put(job)
+        self.idle -= 1
+        if self.idle < 0 and len(self._threads) < MOST_THREADS:
+            thread = threading.Thread(target=self._serve, name="corelane", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+            self.idle += 1
+
+    def _serve(self) -> None:
+        while job := self._ready.get():
+            if self._is_shut:
+                job.cancel()
+            job._run()
+            del job
+
+    def shut(self) -> None:
+        """Native code that outlives the interpreter may crash it, so stop all work and wait."""
+        with self.lock:
+            self._is_shut, running = True, list(self.running)
+        for job in running:
+            job.cancel()
+        for _ in self._threads:
+            self._ready.put(None)
+        for thread in self._threads:
+            thread.join()
+
+
+def _renew() -> None:
+    global _pool  # noqa: PLW0603
+    _pool = _Pool()
+
+
+_pool = _Pool()
+atexit.register(lambda: _pool.shut())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew)
