@@ -14,8 +14,23 @@ from tests.support import ROOT, run_python
 pytestmark = pytest.mark.unit_independent
 
 SAYS_WHEN_IT_RUNS = """
+import asyncio, signal
 from corelane.runtime import InferenceFunction
-run = InferenceFunction._run
+
+# A shell's background job inherits an ignored SIGINT.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Python misses a signal that comes just as its loop goes to sleep, so keep waking it.
+def tick():
+    asyncio.get_running_loop().call_later(0.05, tick)
+
+call, run = InferenceFunction.__call__, InferenceFunction._run
+
+async def ticking(*arguments):
+    tick()
+    return await call(*arguments)
+
+InferenceFunction.__call__ = ticking
 InferenceFunction._run = lambda *arguments: print("running", flush=True) or run(*arguments)
 """
 COMMAND = """
@@ -39,9 +54,7 @@ loop.run_until_complete(f(dict(numpy.load("in.npz")), f.make_state()))
 def test_ctrl_c_ends_an_endless_call(tmp_path, script, status):
     AIProgram.parse(ENDLESS).save_asset(tmp_path / "m")
     np.savez(tmp_path / "in.npz", forever=True)
-    # A shell's background job would inherit an ignored SIGINT.
-    listen = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    command = [sys.executable, "-c", listen + SAYS_WHEN_IT_RUNS + script]
+    command = [sys.executable, "-c", SAYS_WHEN_IT_RUNS + script]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
         try:
