@@ -11,7 +11,8 @@ from corelane.runtime import AIModel, SpecializationOptions
 from corelane.units import load_unit
 from tests.support import check_with_apple
 
-each_unit = pytest.mark.parametrize("unit", ["interpreter", "cpu", "gpu", "neural_engine"])
+UNITS = ("interpreter", "cpu", "gpu", "neural_engine", "apple")
+each_unit = pytest.mark.parametrize("unit", UNITS)
 
 
 class Tied(nn.Module):

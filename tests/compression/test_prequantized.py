@@ -9,12 +9,11 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
 from corelane_torch import TorchConverter
-from tests.compression.common import allowed, call, error, load, run
+from tests.compression.common import UNITS, allowed, call, error, load, run
 from tests.support import convert
 
 pytestmark = pytest.mark.unit_independent
 
-UNITS = ("interpreter", "cpu", "gpu", "neural_engine")
 decomposed = torch.ops.quantized_decomposed
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from corelane import AIModelAsset
 from corelane.compression import SCHEMES, CompressionError, measure_accuracy, quantize
 from corelane.compression.schemes import BY_NAME
-from tests.compression.common import IDS, Tied, allowed, copy_of, error, run
+from tests.compression.common import IDS, UNITS, Tied, allowed, copy_of, error, run
 from tests.support import convert
 
 pytestmark = pytest.mark.unit_independent
@@ -59,7 +59,7 @@ def test_a_saved_asset_is_small_and_runs_alike_on_every_unit(original, program, 
     assert 0 < size - elements * BITS[scheme] / 8 < 9000
     reference = run(saved, IDS)
     assert 0 < error(reference, run(original, IDS)) < 3 * NOISE[scheme]
-    for unit in ("cpu", "gpu", "neural_engine"):
+    for unit in UNITS[1:]:
         assert error(run(saved, IDS, unit=unit), reference) < allowed(unit)
 
 
