@@ -1,5 +1,7 @@
 """From a weight's floats to its codes. A scheme sees the weight, and no calibration data."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -14,14 +16,17 @@ from corelane.units.interpreter.compression import split_blocks
 _CHUNK = 1 << 16
 """Elements to work on at a time, so that they stay in the cache."""
 
-_LLOYD_ROUNDS = 100
+_WEIGHTS_PER_ENTRY = 256
+"""At least this many, so that tables add at most an eighth of a bit to a weight."""
+
+_LLOYD_ROUNDS = 16
 
 
 @dataclass(frozen=True)
 class Encoded:
     codes: Array
     parameters: Array
-    """The scales, or the table."""
+    """The scales, or the tables."""
 
     squared_error: float
 
@@ -33,7 +38,10 @@ class Linear:
     dtype: DType
     by_block: bool
     peaks: tuple[float, ...]
-    """Where a block's largest weight may land. Each block takes the one that suits it best."""
+    """Where a block's largest weight may land. Each block takes the one that suits it best.
+
+    Clipping the largest weight further lowers the squared error, but hurts a model more.
+    """
 
     def why_not(self, shape: tuple[int, ...], inputs: tuple[int, ...], block: int) -> str | None:
         size = shape[inputs[0]]
@@ -45,13 +53,8 @@ class Linear:
         counts = [1 if axis in inputs else size for axis, size in enumerate(weight.shape)]
         if self.by_block:
             counts[inputs[0]] = weight.shape[inputs[0]] // block
-        order = [*range(0, 2 * weight.ndim, 2), *range(1, 2 * weight.ndim, 2)]
-        by_block = weight.reshape(split_blocks(weight.shape, counts)[0]).transpose(order)
-        rows = by_block.reshape(np.prod(counts), -1)
-        parts = np.array_split(rows, min(len(rows), 1 + rows.size // _CHUNK))
-        codes, scales, errors = map(np.concatenate, zip(*map(self._fit, parts), strict=True))
-        codes = codes.reshape(by_block.shape).transpose(np.argsort(order)).reshape(weight.shape)
-        return Encoded(codes.astype(self.dtype), scales.reshape(counts), errors.sum(dtype=float))
+        codes, scales, error = _by_block(self._fit, weight, counts)
+        return Encoded(codes.astype(self.dtype), scales.reshape(counts), error)
 
     def _fit(self, rows: Array) -> tuple[Array, Array, Array]:
         x, limit = rows.astype(np.float32), 2 ** (dtypes.bits(self.dtype) - 1)
@@ -78,7 +81,7 @@ class Linear:
 
 @dataclass(frozen=True)
 class Palette:
-    """Indices into one table for the whole weight, found by k-means."""
+    """Indices into tables found by k-means, each of which serves a group of output channels."""
 
     dtype: DType
 
@@ -86,48 +89,65 @@ class Palette:
         return None
 
     def encode(self, weight: Array, inputs: tuple[int, ...], block: int) -> Encoded:
-        x = weight.astype(np.float32, copy=False).reshape(-1)
-        table = _k_means(np.sort(x), 2 ** dtypes.bits(self.dtype)).astype(weight.dtype)
-        centers = table.astype(np.float32)
-        codes, error = np.empty(x.size, np.uint8), 0.0
-        for start in range(0, x.size, _CHUNK):
-            part = x[start : start + _CHUNK]
-            codes[start : start + _CHUNK] = nearest = np.searchsorted(_borders(centers), part)
-            error += float(np.square(centers[nearest] - part).sum())
-        lut = table.reshape(*[1] * weight.ndim, -1, 1)
-        return Encoded(codes.view(self.dtype).reshape(weight.shape), lut, error)
+        entries, counts = 2 ** dtypes.bits(self.dtype), [1] * weight.ndim
+        if channels := [axis for axis in range(weight.ndim) if axis not in inputs]:
+            size, most = weight.shape[channels[0]], weight.size // (entries * _WEIGHTS_PER_ENTRY)
+            counts[channels[0]] = max(
+                n for n in range(1, min(size, most or 1) + 1) if size % n == 0
+            )
+        codes, tables, error = _by_block(self._fit, weight, counts)
+        return Encoded(codes.view(self.dtype), tables.reshape(*counts, entries, 1), error)
+
+    def _fit(self, rows: Array) -> tuple[Array, Array, Array]:
+        x, entries = rows.astype(np.float32), 2 ** dtypes.bits(self.dtype)
+        tables = np.array([_k_means(row, entries) for row in np.sort(x)]).astype(rows.dtype)
+        centers = tables.astype(np.float32)
+        codes = np.array([_borders(c).searchsorted(row) for c, row in zip(centers, x, strict=True)])
+        noise = np.take_along_axis(centers, codes, 1) - x
+        return codes.astype(np.uint8), tables, np.square(noise).sum(1)
 
     def build(self, encoded: Encoded, name: str) -> Tensor:
         return look_up(stored(encoded.codes, name), stored(encoded.parameters, f"{name}.lut"))
 
 
+def _by_block(
+    fit: Callable[[Array], tuple[Array, Array, Array]], weight: Array, counts: list[int]
+) -> tuple[Array, Array, float]:
+    """`fit` takes blocks as rows, and gives their codes, parameters and squared errors."""
+    order = [*range(0, 2 * weight.ndim, 2), *range(1, 2 * weight.ndim, 2)]
+    blocks = weight.reshape(split_blocks(weight.shape, counts)[0]).transpose(order)
+    rows = blocks.reshape(math.prod(counts), -1)
+    parts = np.array_split(rows, min(len(rows), 1 + rows.size // _CHUNK))
+    codes, parameters, errors = map(np.concatenate, zip(*map(fit, parts), strict=True))
+    codes = codes.reshape(blocks.shape).transpose(np.argsort(order)).reshape(weight.shape)
+    return codes, parameters, errors.sum(dtype=float)
+
+
 def _borders(centers: Array) -> Array:
-    return np.asarray((centers[:-1].astype(np.float64) + centers[1:]) / 2)
+    return np.asarray(centers[:-1] / 2 + centers[1:] / 2)
 
 
 def _k_means(ordered: Array, count: int) -> Array:
     """Lloyd's algorithm. In sorted numbers a cluster is a run, whose sum is a difference of two."""
-    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-    if distinct.size <= count:
-        return np.pad(distinct, (0, count - distinct.size), "edge")
+    x = ordered.astype(np.float64)
+    gaps = np.diff(x, prepend=x[0])
+    if np.count_nonzero(gaps) < count:
+        return np.pad(distinct := np.unique(x), (0, count - distinct.size), "edge")
     # The best centers are about as dense as the cube root of the numbers' density.
-    density, edges = np.histogram(ordered, 4096)
-    mass = np.append(0, np.cumsum(np.cbrt(density)))
-    centers = np.interp((np.arange(count) + 0.5) / count * mass[-1], mass, edges)
-    sums = np.append(0, np.cumsum(ordered, dtype=np.float64))
+    mass = np.cumsum(np.cbrt(gaps * gaps))
+    centers = np.interp((np.arange(count) + 0.5) / count * mass[-1], mass, x)
+    sums, cuts = np.append(0, np.cumsum(x)), np.append(np.zeros(count, int), x.size)
     for _ in range(_LLOYD_ROUNDS):
-        cuts = np.r_[
-            0, np.searchsorted(ordered, _borders(centers).astype(np.float32)), ordered.size
-        ]
-        sizes = np.diff(cuts)
-        centers = np.where(sizes, np.diff(sums[cuts]) / np.maximum(sizes, 1), centers)
+        cuts[1:-1] = x.searchsorted(_borders(centers))
+        sizes = cuts[1:] - cuts[:-1]
+        np.divide(sums[cuts[1:]] - sums[cuts[:-1]], sizes, out=centers, where=sizes > 0)
     return centers
 
 
 Scheme = Linear | Palette
 BY_NAME: dict[str, Scheme] = {
     "int8": Linear(dtypes.int8, by_block=False, peaks=(127,)),
-    "int4": Linear(dtypes.int4, by_block=True, peaks=(-7, -7.5, -8, -8.5, -9, 7, 7.4)),
+    "int4": Linear(dtypes.int4, by_block=True, peaks=(-7, -7.25, -7.5, -7.75, -8, -8.25, 7, 7.2)),
     **{f"palette{bits}": Palette(dtypes.UNSIGNED_BY_BITS[bits]) for bits in (2, 4, 6, 8)},
 }
 SCHEMES = tuple(BY_NAME)

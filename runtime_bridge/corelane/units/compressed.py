@@ -58,6 +58,9 @@ class Weight:
     lut: Array | None = None
     """Every block's table, end to end, as (entries, vector)."""
 
+    stored: Array | None = None
+    """The codes' packed bytes, where the program has them already."""
+
     @property
     def T(self) -> Weight:
         return Weight(self.codes.T, self.zero.T, self.scale.T, self.bias.T, self.lut)
@@ -73,11 +76,13 @@ class Weight:
         each = np.arange(256, dtype=np.uint8)[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)
         each &= 2 ** min(bits, dtypes.bits(self.codes.dtype)) - 1
         table = dtypes.numbers(each.view(self.codes.dtype)).astype(np.float32)
-        data = pack_codes(dtypes.raw_bytes(self.codes), bits).reshape(count, -1)
+        stored = self.stored if bits == dtypes.bits(self.codes.dtype) else None
+        packed = pack_codes(dtypes.raw_bytes(self.codes), bits) if stored is None else stored
+        data = packed.reshape(count, -1)
 
         blocks, apart = split_blocks(others, self.scale.shape[1:])
         steps = [
-            (name, np.repeat(values, count // len(values), 0).reshape(count, *apart))
+            (name, _stretch(values, count, 0).reshape(count, *apart))
             for name, values, neutral in (
                 ("Sub", self.zero, 0),
                 ("Mul", self.scale, 1),
@@ -98,8 +103,7 @@ class Weight:
         codes ^= middle
 
         def spread(values: Array) -> Array:
-            repeated = np.repeat(values, rows // len(values), 0)
-            return np.repeat(repeated, count // values.shape[1], 1)
+            return _stretch(_stretch(values, rows, 0), count, 1)
 
         data = pack_codes(codes, bits).reshape(rows, count, -1)
         return Blocked(data, bits, *map(spread, (self.zero + middle, self.scale, self.bias)))
@@ -134,16 +138,22 @@ class Blocked:
     bias: Array
 
 
+def _stretch(values: Array, size: int, axis: int) -> Array:
+    repeats = size // values.shape[axis]
+    return values if repeats == 1 else np.repeat(values, repeats, axis)
+
+
 def weight_of(module: Module, op: ops.Op) -> Weight:
     codes, *others = (np.asarray(module.constant_value(value)) for value in op.operands)
+    name = getattr(op.operands[0].owner, "resource", None)
+    stored = module.resources.packed(name).data if name else None
     if isinstance(op, ops.LutToDense):
         *counts, entries, width = others[0].shape
-        zero = np.zeros(counts, np.float32)
+        zero, lut = np.zeros(counts, np.float32), others[0].astype(np.float32).reshape(-1, width)
         firsts = entries * np.arange(zero.size, dtype=np.float32).reshape(counts)
-        return Weight(
-            codes, zero, zero + 1, firsts, others[0].astype(np.float32).reshape(-1, width)
-        )
-    scale, zero, bias = (np.asarray(x, np.float32) for x in others[:3] or (1, 0, 0))
+        return Weight(codes, zero, zero + 1, firsts, lut, stored)
+    parameters = [np.asarray(x, np.float32) for x in others[:3] or (1, 0, 0)]
     if isinstance(op, ops.Dequantize):
-        zero, scale, bias = (along(x, setting(op, "axis"), codes.ndim) for x in (zero, scale, bias))
-    return Weight(codes, *(np.array(x, ndmin=codes.ndim, copy=None) for x in (zero, scale, bias)))
+        parameters = [along(x, setting(op, "axis"), codes.ndim) for x in parameters]
+    scale, zero, bias = (np.array(x, ndmin=codes.ndim, copy=None) for x in parameters)
+    return Weight(codes, zero, scale, bias, stored=stored)
