@@ -7,6 +7,8 @@ from torch import nn
 
 from corelane.compression import CompressionError, quantize, set_precision
 from corelane.ir import dtypes
+from corelane_torch import TorchConverter
+from corelane_torch.composite_ops import RMSNorm, RoPE
 from tests.compression.common import IDS, Tied, call, copy_of, each_unit, error, load, run
 from tests.support import convert, module
 
@@ -104,3 +106,33 @@ def test_a_cache_halves_but_a_running_sum_does_not():
     assert call(function, *inputs, state=state)[:, 0].tolist() == [2, 1, 2]
     cache, total = state.values()
     assert (cache.dtype, total.numpy().tolist()) == (dtypes.float16, [4096.5, 4096.5])
+
+
+class Rotated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm, self.rope = nn.Linear(64, 64), RMSNorm(64), RoPE()
+        self.register_buffer("frequencies", torch.linspace(1, 0.1, 32))
+
+    def forward(self, x):
+        return self.rope(self.norm(self.linear(x)), offset=3000, freqs=self.frequencies)
+
+
+@pytest.mark.parametrize("externalized", [[], [Rotated]])
+def test_composites_take_half_precision_but_not_for_their_frequencies(externalized):
+    model, x = nn.Sequential(Rotated()), torch.randn(1, 2, 3, 64)
+    program = (
+        TorchConverter()
+        .add_pytorch_module(
+            model,
+            export_fn=lambda m: torch.export.export(m, (x,)),
+            externalize_modules=externalized,
+        )
+        .to_coreai()
+    )
+    set_precision(program, "fp16")
+    assert stored(program) == [((64, 64), "float16")]
+    assert error(run(program, x), model(x)) < 2e-3
+    assert [report.scheme for report in quantize(program, "int8")] == ["int8"]
+    assert "MatMulNBits" in str(load(program, "cpu", rounding=True).placement)
+    assert error(run(program, x, unit="cpu"), model(x)) < 0.01

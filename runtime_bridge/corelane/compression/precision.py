@@ -27,8 +27,6 @@ _HALVES = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16}
 PRECISIONS = tuple(_HALVES)
 
 _ATTENTION = "scaled_dot_product_attention"
-_ANGLES = "freqs"
-"""The input of `rope` that is multiplied by positions, and so needs every digit."""
 
 
 def set_precision(program: AIProgram, precision: str, *, keep: Iterable[str] = ()) -> None:
@@ -124,13 +122,9 @@ class _Narrower:
             if isinstance(op, ops.Constant | ops.GetShape):
                 continue
             dtype = returns if isinstance(op, ops.Terminator) else self._dtype_of(op)
-            callee = self._module.composite_of(op)
-            for index, value in enumerate(op.operands):
-                is_angle = callee is not None and callee.input_names[index:][:1] == (_ANGLES,)
-                if not isinstance(op, ops.Cast):
-                    op.operands[index] = self._convert(
-                        value, dtypes.float32 if is_angle else dtype, op
-                    )
+            for index, value in enumerate(() if isinstance(op, ops.Cast) else op.operands):
+                wanted = dtypes.float32 if self._wide.passes_an_angle(op, index) else dtype
+                op.operands[index] = self._convert(value, wanted, op)
             for region in op.regions:
                 self.run(region.block)
             if dtype == self._half:

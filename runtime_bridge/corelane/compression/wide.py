@@ -97,6 +97,26 @@ class WideOps:
         ):
             self.found.add(op)
 
+    def passes_an_angle(self, call: ops.Op, index: int) -> bool:
+        """Whether a composite makes angles of this operand, as of positions or frequencies."""
+        if type(call) is not ops.Invoke:
+            return False
+        value = call.operands[index]
+        is_exact = value in self.statistics or _is_small_constant(value)
+        return is_exact and self._leads_to_an_angle(call, index)
+
+    def _leads_to_an_angle(self, call: ops.Invoke, index: int) -> bool:
+        body = self.module.graphs[call.callee].body
+        reached: set[SSAValue] = {body.args[index]}
+        for op in walk(body):
+            for position in (i for i, value in enumerate(op.operands) if value in reached):
+                if isinstance(op, ops.Sin | ops.Cos) or (
+                    type(op) is ops.Invoke and self._leads_to_an_angle(op, position)
+                ):
+                    return True
+                reached.update(op.results)
+        return False
+
     def _fits(self, constant: ops.Constant) -> bool:
         """A weight may have elements that vanish, but a lone number such as an epsilon may not."""
         values = self.module.constant_value(constant.result)
