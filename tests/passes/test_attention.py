@@ -16,13 +16,18 @@ def neighbours(k):
     return k[:, :, None].expand(1, 2, 2, 5, 8).reshape(1, 4, 5, 8)
 
 
+def reshaped(k):
+    return k.reshape(1, 2, 1, 5, 8).expand(1, 2, 2, 5, 8).reshape(1, 4, 5, 8)
+
+
 def alternating(k):
     return k[:, None].expand(1, 2, 2, 5, 8).reshape(1, 4, 5, 8)
 
 
 @pytest.mark.ir
-def test_repeated_heads_and_a_mask_that_hides_nothing_are_dropped():
-    ir = get_ir(attention_on(neighbours, torch.ones(3, 5, dtype=torch.bool)), q=Q, k=K)
+@pytest.mark.parametrize("repeat", [neighbours, reshaped])
+def test_repeated_heads_and_a_mask_that_hides_nothing_are_dropped(repeat):
+    ir = get_ir(attention_on(repeat, torch.ones(3, 5, dtype=torch.bool)), q=Q, k=K)
     checks = """
         // CHECK-LABEL: @main
         // CHECK-NEXT: coreai.invoke @scaled_dot_product_attention_{{.*}}(%arg0, %arg1, %arg1)

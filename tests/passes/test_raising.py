@@ -47,12 +47,16 @@ def scores(x):
     return x @ x.flip(2).mT
 
 
+def merged(x):
+    return x.reshape(8, 3, -1)
+
+
 def repeated(y):
     return y.repeat_interleave(2, 1)
 
 
-def cubic(x, coefficient=0.044715):
-    return math.sqrt(2 / math.pi) * (x + coefficient * x**3)
+def cubic(x, coefficient=0.044715, power=3):
+    return math.sqrt(2 / math.pi) * (x + coefficient * x**power)
 
 
 FORMULAS = {
@@ -60,6 +64,7 @@ FORMULAS = {
         lambda x, y: WEIGHT * (x * torch.rsqrt(mean_square(x) + 1e-2)),
         lambda x, y: x / torch.sqrt(1e-6 + (x * x).sum(-1, keepdim=True) / 8) * (1 + WEIGHT),
         lambda x, y: x * (mean_square(x) + 1e-6).sqrt().reciprocal(),
+        lambda x, y: x * torch.rsqrt(x.pow(torch.tensor(2.0)).mean(-1, keepdim=True) + 1e-6),
     ],
     "rope": [
         lambda x, y: turn(x, torch.cat([angles(y), angles(y)], -1), rotate_half),
@@ -72,10 +77,12 @@ FORMULAS = {
         lambda x, y: x * 0.5 * (1 + torch.erf(x / math.sqrt(2))),
         lambda x, y: x * (torch.erf(x * 0.5**0.5) + 1) / 2,
         lambda x, y: 0.5 * x * (1 + torch.tanh(cubic(x))),
+        lambda x, y: 0.5 * x * (1 + torch.tanh(cubic(x, power=torch.tensor(3.0)))),
         lambda x, y: 0.5 * x * (1 + torch.tanh(x * 0.7978845608 * (1 + 0.044715 * x * x))),
     ],
     "attention": [
         lambda x, y: (scores(x) / 3).softmax(-1) @ x,
+        lambda x, y: merged(scores(merged(x)).view(2, 4, 3, 3).softmax(-1)) @ merged(x),
         lambda x, y: (x[0] @ x[1].mT).masked_fill(LATER, -math.inf).softmax(-1) @ x[0],
         lambda x, y: (x @ repeated(y).mT * 0.3 + y[:, :1, :, :3]).softmax(-1) @ repeated(y),
         lambda x, y: scores(x).masked_fill(y[:, :1, :, :1] > 0, -math.inf).softmax(-1) @ x,

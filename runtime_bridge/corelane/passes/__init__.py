@@ -41,6 +41,7 @@ PIPELINE = (
     "raise-attention",
     "remove-no-ops",
     "simplify-attention",
+    "remove-no-ops",
     "cse",
     "dead-code",
 )

@@ -8,7 +8,7 @@ from corelane.ir.builder import Tensor
 from corelane.ir.module import Module
 from corelane.ir.types import spec_of
 from corelane.passes.patterns import call_of
-from corelane.passes.rewrite import producer, rewrite, setting
+from corelane.passes.rewrite import producer, rewrite
 
 
 def simplify_attention(module: Module) -> None:
@@ -18,7 +18,7 @@ def simplify_attention(module: Module) -> None:
         inputs, attrs = call
         keys, values = _before_repeat(inputs["key"]), _before_repeat(inputs["value"])
         if keys and values and spec_of(keys).shape[1] == spec_of(values).shape[1]:
-            inputs |= {"key": keys, "value": values}
+            inputs["key"], inputs["value"] = (b.squeeze(Tensor(x), 2).value for x in (keys, values))
         if "attn_mask" in inputs and _hides_nothing(module, inputs["attn_mask"]):
             del inputs["attn_mask"]
         # The attribute is a float32, which is not enough to rebuild a float64 body from.
@@ -31,22 +31,22 @@ def simplify_attention(module: Module) -> None:
 
 
 def _before_repeat(value: SSAValue) -> SSAValue | None:
-    """`x`, if `value` is `x[:, :, None].expand(b, h, n, t, w).reshape(b, h * n, t, w)`."""
+    """`x`, if `value` is `x.expand(b, h, n, t, w).reshape(b, h * n, t, w)`."""
     if not (merge := producer(value, ops.Reshape)):
         return None
     if not (repeat := producer(merge.operands[0], ops.BroadcastTo)):
         return None
-    split = producer(repeat.operands[0], ops.ExpandDims)
-    if not split or setting(split, "axes") != [2] or len(spec_of(split.result).shape) != 5:
+    split = repeat.operands[0]
+    if len(spec_of(split).shape) != 5 or spec_of(split).shape[2] != 1:
         return None
-    batch, heads, *rest = spec_of(split.operands[0]).shape
+    batch, heads, _, *rest = spec_of(split).shape
     repeated = spec_of(repeat.result).shape
     if len(repeated) != 5 or heads is None or repeated[2] is None or [batch, *rest].count(None) > 1:
         return None
     copies = repeated[2]
     only_heads_repeat = repeated == (batch, heads, copies, *rest)
     only_heads_merge = spec_of(value).shape == (batch, heads * copies, *rest)
-    return split.operands[0] if only_heads_repeat and only_heads_merge else None
+    return split if only_heads_repeat and only_heads_merge else None
 
 
 def _hides_nothing(module: Module, mask: SSAValue) -> bool:

@@ -47,19 +47,24 @@ def raise_attention(module: Module) -> None:
     rewrite(module, ops.Matmul, lambda op: _attention(module, *op.operands), raising=True)
 
 
-def _attention(module: Module, weights: SSAValue, value: SSAValue) -> Tensor | None:
+def _attention(module: Module, given: SSAValue, value: SSAValue) -> Tensor | None:
+    weights = _before_regrouping(given)
     softmax, (shape, dtype) = producer(before_cast(weights), ops.Softmax), spec_of(weights)
     if not softmax or setting(softmax, "axis") not in (-1, len(shape) - 1) or len(shape) > 4:
         return None
     masked = before_cast(softmax.operands[0])
     scaled, found = _without_mask(masked)
     scores, scale = times_number(scaled)
-    if not (pair := operands(scores, ops.Matmul)) or not 0 < scale < np.inf:
+    product = _before_regrouping(scores)
+    if not (pair := operands(product, ops.Matmul)) or not 0 < scale < np.inf:
         return None
-    q, k, v = Tensor(pair[0]), Tensor(pair[1]), Tensor(value)
-    is_private = all(x.has_one_use() for x in (weights, softmax.result, masked, scaled, scores))
+    steps = given, weights, softmax.result, masked, scaled, scores, product
     is_wide = spec_of(softmax.result).dtype in (dtype, dtypes.float32) and dtype != dtypes.float64
-    if not (is_private and is_wide and spec_of(scores) == (shape, dtype) and _line_up(q, k, v)):
+    if not (all(x.has_one_use() for x in steps) and is_wide and spec_of(scores) == (shape, dtype)):
+        return None
+    q, k = (_regrouped(Tensor(x), product, scores) for x in pair)
+    v = _regrouped(Tensor(value), given, weights)
+    if q is None or k is None or v is None or not _line_up(q, k, v):
         return None
     # In float16 a sum with the lowest value rounds coarsely, which shows in a row that is all such.
     if dtype == dtypes.float16 and found and found.fill != -np.inf:
@@ -72,12 +77,27 @@ def _attention(module: Module, weights: SSAValue, value: SSAValue) -> Tensor | N
         # The composite gives zeros where softmax gives NaN.
         hidden = ~mask if mask.dtype == dtypes.bool_ else mask == -np.inf
         result = b.where(b.all(b.with_rank(hidden, 1), -1, keepdims=True), np.nan, result)
-    return b.squeeze(result, range(4 - len(shape)))
+    return _regrouped(b.squeeze(result, range(4 - len(shape))), weights, given)
+
+
+def _before_regrouping(value: SSAValue) -> SSAValue:
+    """Decomposed, a product of matrices has its batch axes merged before it and split after."""
+    source, shape = operands(value, ops.Reshape), spec_of(value).shape
+    is_static = bool(source) and None not in (*shape, *spec_of(source[0]).shape)
+    return source[0] if is_static and spec_of(source[0]).shape[-2:] == shape[-2:] else value
+
+
+def _regrouped(x: Tensor, old: SSAValue, new: SSAValue) -> Tensor | None:
+    """`x` with the batch axes of `new`, if it has those of `old`."""
+    if old is new:
+        return x
+    sizes = [*b.sizes(Tensor(new))[:-2], *b.sizes(x)[-2:]]
+    return b.reshape(x, sizes) if x.shape[:-2] == spec_of(old).shape[:-2] else None
 
 
 def _without_mask(value: SSAValue) -> tuple[SSAValue, _Mask | None]:
     for scores, bias in either_way(value, ops.Add):
-        if operands(times_number(scores)[0], ops.Matmul):
+        if operands(_before_regrouping(times_number(scores)[0]), ops.Matmul):
             return scores, _Mask(bias)
     if choice := operands(value, ops.Where):
         for scores, other, hides in ((choice[2], choice[1], True), (choice[1], choice[2], False)):

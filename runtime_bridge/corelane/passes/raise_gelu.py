@@ -56,11 +56,13 @@ def _polynomial(value: SSAValue, x: SSAValue, depth: int = 6) -> Polynomial | No
     if (constant := number(value)) is not None:
         return Polynomial([constant]) if math.isfinite(constant) else None
     op = value.owner
-    if not depth or not isinstance(op, ops.Add | ops.Mul | ops.Divide):
+    if not depth or not isinstance(op, ops.Add | ops.Mul | ops.Divide | ops.Pow):
         return None
     left, right = (_polynomial(operand, x, depth - 1) for operand in op.operands)
     if left is None or right is None:
         return None
+    if isinstance(op, ops.Pow):
+        return left ** int(right(0)) if number(op.operands[1]) in (2, 3) else None
     if isinstance(op, ops.Divide):
         return left / divisor if (divisor := number(op.operands[1])) else None
     return left + right if isinstance(op, ops.Add) else left * right

@@ -54,7 +54,10 @@ def _is_mean_square(value: SSAValue, x: SSAValue) -> bool:
     if not reduction or setting(reduction, "axes") not in ([-1], [len(shape) - 1]):
         return False
     factor *= shape[-1] if isinstance(reduction, ops.ReduceSum) else 1
-    return abs(factor - 1) < 1e-7 and list(operands(reduction.operands[0], ops.Mul)) == [x, x]
+    square = reduction.operands[0]
+    power = operands(square, ops.Pow)
+    is_power = bool(power) and power[0] is x and number(power[1]) == 2
+    return abs(factor - 1) < 1e-7 and (is_power or list(operands(square, ops.Mul)) == [x, x])
 
 
 def _absorb_weight(module: Module, value: SSAValue) -> Tensor | None:
