@@ -165,7 +165,8 @@ def leave(
     outputs: list[b.Tensor], inputs: list[b.Tensor], path: str, names: str, declaration: str
 ) -> list[b.Tensor]:
     name, attrs = json.loads(declaration)
-    loaded = [(key.name, x) for key, x in current().memo.items() if isinstance(key, Weight)]
+    memo = current().memo.items()
+    loaded = [(key.name, x) for key, x in memo if isinstance(key, Weight) and not key.is_number]
     # Weights are inputs, so that layers that differ only in them share a body.
     weights = {x.value: "captured" for _, x in loaded} | {
         x.value: label.partition(f"{path}.")[2] for label, x in loaded[::-1] if f"{path}." in label

@@ -179,9 +179,15 @@ class Weight:
     tensor: torch.Tensor
     name: str
 
+    @property
+    def is_number(self) -> bool:
+        """Such as `torch.tensor(2.0)`. It is written out, where passes can see it."""
+        return self.tensor.ndim == 0 and not isinstance(self.tensor, torch.nn.Parameter)
+
     def load(self, precision: Precision) -> b.Tensor:
         def add() -> b.Tensor:
-            return resource(precision.array(self.tensor, self.name), self.name)
+            values = precision.array(self.tensor, self.name)
+            return b.constant(values) if self.is_number else resource(values, self.name)
 
         return current().once(self, add)
 
