@@ -122,7 +122,7 @@ async def judge(batches, unit, *, until_refused=False):
 
 
 async def _falls_back(asset, unit):
-    if unit in ("interpreter", "neural_engine"):  # Nothing, and every integer op.
+    if unit not in ("cpu", "gpu"):  # On neural_engine, every integer op would.
         return False
     options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
     async with asset.executable(options) as model:

@@ -9,11 +9,12 @@ from corelane.ir.builder import Tensor
 from corelane.ir.header import Composite
 
 _ATTENTION = "scaled_dot_product_attention"
-_OURS: dict[str, Callable[..., Tensor]] = {
+_OURS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(b.layer_norm, b.rms_norm, b.group_norm, b.batch_norm, b.log_softmax),
         *(b.scaled_dot_product_attention, b.floor, b.ceil),
+        *(b.rope, b.gather_mm, b.gated_delta_update),
     )
 }
 
@@ -28,16 +29,15 @@ def rebuild_known(
     arguments |= {key: value for key, value in composite.items if key != "version"}
     if composite.attrs.get("version") != 1:
         return inline()
-    if composite.name == _ATTENTION:
-        if not _is_our_attention(operands, composite):
-            return inline()
-        arguments.setdefault("scale", (operands[0].shape[-1] or 1) ** -0.5)
+    if composite.name == _ATTENTION and not _is_our_attention(operands, composite):
+        return inline()
     function = _OURS[composite.name]
     try:
         bound = inspect.signature(function).bind(**arguments)
     except TypeError:
         return inline()
-    return [function(*bound.args, **bound.kwargs)]
+    results = function(*bound.args, **bound.kwargs)
+    return results if isinstance(results, tuple) else [results]
 
 
 def _is_our_attention(operands: Sequence[Tensor], composite: Composite) -> bool:
@@ -47,7 +47,4 @@ def _is_our_attention(operands: Sequence[Tensor], composite: Composite) -> bool:
     # Nothing but the body says which corner a causal mask starts from.
     is_square = query[2] is not None and query[2] == key[2]
     is_banded = composite.attrs.get("is_causal") or composite.attrs.get("window_size")
-    has_scale = "scale" in composite.attrs or query[3] is not None
-    return (
-        query[0] == key[0] and key[:2] == value[:2] and has_scale and (is_square or not is_banded)
-    )
+    return query[0] == key[0] and key[:2] == value[:2] and (is_square or not is_banded)

@@ -41,7 +41,7 @@ def write(
             if op.name == "coreai.graph":
                 _mark_arguments(op, marks)
             elif op.name == "coreai.constant":
-                declared = re.match(r"dense_resource<(\w+)>", str(op.attributes["value"]))
+                declared = re.match(r"dense_resource<(\w+)>", _value_of(op))
                 if declared and declared[1] not in attached:
                     name, data = weights.pop(declared[1])
                     attached[declared[1]] = ir.DenseResourceElementsAttr.get_from_buffer(
@@ -72,6 +72,12 @@ def _mark_arguments(graph: Any, marks: dict[str, Any]) -> None:
     graph.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, arguments)))
 
 
+def _value_of(constant: Any) -> str:
+    """As text, since the bindings refuse to hand out an attribute of complex elements."""
+    named = (constant.attributes[i] for i in range(len(constant.attributes)))
+    return next(repr(entry) for entry in named if entry.name == "value").partition("=")[2]
+
+
 def _entries(attributes: Any) -> dict[str, Any]:
     return {(named := attributes[i]).name: named.attr for i in range(len(attributes))}
 
@@ -87,7 +93,9 @@ def read(path: Path) -> dict[str, Any]:
         return {
             "name": op.name,
             "operands": [numbers[value] for value in op.operands],
-            "attributes": _plain_entries(op.attributes),
+            "attributes": {"value": _value_of(op)}
+            if op.name == "coreai.constant"
+            else _plain_entries(op.attributes),
             "regions": [
                 (define(block.arguments), [describe(inner.operation) for inner in block])
                 for region in op.regions

@@ -1,0 +1,87 @@
+"""The smallest program for each fault of Apple's interpreter, with ours as the reference."""
+
+import numpy as np
+import pytest
+
+from corelane.assets.apple import writer
+from corelane.errors import ExecutionError, UnitUnavailableError
+from corelane.ir import builder as b
+from corelane.ir.types import Spec
+from corelane.runtime import SpecializationOptions
+from corelane_testing import TemporaryModelAsset, compare_outputs
+from tests.ir.test_dialect import build
+
+pytestmark = pytest.mark.unit_independent
+
+MATRIX = np.arange(1, 10, dtype=np.float32).reshape(3, 3)
+
+
+def loop_that_passes_a_value_along(x):
+    start = [x, x * 3, b.as_index(0)]
+    return b.while_loop(lambda y, z, k: k < 3, lambda y, z, k: [y + z, y, k + 1], start)[1]
+
+
+def loop_that_reuses_memory(x):
+    def step(y, k):
+        column, row = b.take(x, k[None], 1), b.take(y, k[None], 0)
+        return [b.where(b.arange(3)[:, None] == k[None], row, y - column * row), k + 1]
+
+    return b.while_loop(lambda y, k: k < 3, step, [x, b.as_index(0)])[0]
+
+
+def scatter_of_what_is_selected(x):
+    at = b.argwhere(x < 0)[:, 0]
+    return b.scatter(x, [at], b.take(x, at, 0))
+
+
+AVOIDED = {
+    "a complex constant": (lambda x: x * 2j, np.complex64([1, 1j])),
+    "complex padding": (lambda x: b.pad(x, [(1, 1)]), np.complex64([1, 1j])),
+    "a cast that wraps": (lambda x: x.astype(np.int8), np.int32([300, -200])),
+    "a cast there and back": (lambda x: x.astype(np.int32).astype(np.float32), MATRIX / 2),
+    "argmax of NaN": (lambda x: b.argmax(x, 0), np.float32([1, np.nan, 3])),
+    "a product of nothing": (lambda x: b.prod(x, 1), np.ones((64, 0), np.float32)),
+    "a grid of indices": (
+        lambda x: b.scatter(x, [b.constant(np.int32([[0, 2], [1, 3]]))], b.reshape(x, [2, 2])),
+        np.float32([1, 2, 3, 4]),
+    ),
+    "an empty scatter": (scatter_of_what_is_selected, MATRIX[0]),
+    "a loop that passes a value along": (loop_that_passes_a_value_along, MATRIX),
+    "a loop that reuses memory": (loop_that_reuses_memory, MATRIX),
+}
+NOT_AVOIDED = {
+    "it cannot broadcast to a dynamic size of 0": (lambda x: b.argwhere(x < 0) * 2, MATRIX),
+    "it folds the constants of a sum together": (lambda x: (x + 1) - 1, np.float32([1e-9])),
+    "it folds the constants of a product together": (
+        lambda x: x * 1e30 * 1e-30,
+        np.float32([1e20]),
+    ),
+}
+
+
+async def apple_agrees(function, x):
+    results = []
+    with TemporaryModelAsset(build(function, Spec.of(x))) as asset:
+        for unit in ("interpreter", "apple"):
+            options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
+            try:
+                async with asset.executable(options) as model:
+                    results.append(await model.load_function("main")({"x": x}))
+            except (ExecutionError, UnitUnavailableError):
+                assert unit == "apple"
+                return False
+    return compare_outputs(*results)
+
+
+@pytest.mark.parametrize("fault", AVOIDED)
+async def test_the_written_form_avoids_a_real_fault(fault, monkeypatch):
+    assert await apple_agrees(*AVOIDED[fault])
+    monkeypatch.setattr(writer, "avoid_known_faults", lambda module: None)
+    assert not await apple_agrees(*AVOIDED[fault]), "Apple has fixed it: drop the workaround"
+
+
+@pytest.mark.parametrize(
+    "fault", [pytest.param(name, marks=pytest.mark.xfail(reason=name)) for name in NOT_AVOIDED]
+)
+async def test_a_fault_that_no_form_avoids(fault):
+    assert await apple_agrees(*NOT_AVOIDED[fault])
