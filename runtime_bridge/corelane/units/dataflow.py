@@ -33,7 +33,13 @@ class Dataflow:
 def dataflow(
     module: Module, entry_point: str, has_kernel: Callable[[ops.Invoke], bool]
 ) -> Dataflow:
-    graph = module.graphs[entry_point].clone()
+    return dataflow_in_place(module, module.graphs[entry_point].clone(), has_kernel)
+
+
+def dataflow_in_place(
+    module: Module, graph: ops.Graph, has_kernel: Callable[[ops.Invoke], bool]
+) -> Dataflow:
+    """`dataflow` for a graph that is the caller's own copy, and is used up."""
     block, state_count = graph.body, graph.state_count
     sweep(block)
     fallbacks = use_references(module, block, has_kernel)

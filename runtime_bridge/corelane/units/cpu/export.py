@@ -6,16 +6,15 @@ from corelane.errors import UnitUnavailableError
 from corelane.ir import ops
 from corelane.ir.location import location_of
 from corelane.ir.module import Module, ops_of
-from corelane.units.cpu.fused import has_fused_kernel
 from corelane.units.cpu.onnx_graph import NoKernelError
+from corelane.units.cpu.prepare import prepare
 from corelane.units.cpu.segment import Segment
 from corelane.units.cpu.translate import translate
-from corelane.units.dataflow import dataflow
 
 
 def to_onnx(module: Module, entry_point: str) -> bytes:
     """It maps (states, inputs) to (new states, outputs), then one scalar for each check."""
-    flow = dataflow(module, entry_point, lambda call: has_fused_kernel(module, call))
+    module, flow = prepare(module, entry_point)
     *body, terminator = ops_of(flow.block)
     segment = Segment(module)
     try:

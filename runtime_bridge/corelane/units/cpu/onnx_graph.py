@@ -155,7 +155,7 @@ class OnnxGraph:
             if array is not None and array.nbytes > _MAX_EMBEDDED_BYTES:
                 weights[name] = array
                 value.const_value = onnx.ExternalTensor(
-                    "memory", 0, array.nbytes, element_type(array.dtype),
+                    name, 0, array.nbytes, element_type(array.dtype),
                     shape=onnx.Shape(array.shape), name=name,
                 )  # fmt: skip
             elif array is not None:

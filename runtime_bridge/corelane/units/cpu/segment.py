@@ -50,6 +50,21 @@ class Segment(OnnxGraph):
     def shape(self, operand: int) -> Sequence[int | None]:
         return spec_of(self.op.operands[operand]).shape
 
+    def sizes(self, *entries: int | tuple[int, int]) -> Any:
+        """A vector of sizes, each a number or else an operand's position and one of its axes."""
+
+        def piece(entry: int | tuple[int, int]) -> Any:
+            size = entry if isinstance(entry, int) else self.shape(entry[0])[entry[1]]
+            if size is not None or isinstance(entry, int):
+                return [size]
+            x, axis = self.value(self.op.operands[entry[0]]), entry[1]
+            return self("Shape", x, start=axis, end=axis + 1, result=dtypes.int64)
+
+        pieces = list(map(piece, entries))
+        if all(isinstance(one, list) for one in pieces):
+            return [size for (size,) in pieces]
+        return self("Concat", *pieces, axis=0)
+
     def fusable(self, operand: int, kind: type[OpT]) -> OpT | None:
         """The op that made an operand, if it is of this kind and its own operand is safe to read.
 

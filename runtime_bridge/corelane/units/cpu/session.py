@@ -2,19 +2,22 @@
 
 import ctypes
 import re
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as onnx
 import onnxruntime
 
-from corelane.ir.dtypes import Array
+from corelane.ir.dtypes import Array, raw_bytes
 from corelane.ir.types import Spec
 from corelane.units.cpu.onnx_graph import element_type
+from corelane.units.cpu.pages import dropping_pages
 
 _FATAL = 4
+_NO_COPIES = "session.use_external_initializer_file_buffers_directly"
 _DISABLED_OPTIMIZERS = [
     # Folds zero padding into MaxPool, whose own padding counts as -inf.
     "Pad_Fusion",
@@ -22,6 +25,8 @@ _DISABLED_OPTIMIZERS = [
     "NoopElimination",
     # Swaps the choices of Where, whose order the rule for it relies on.
     "NotWhereFusion",
+    # Its kernel is slower than the sum and the norm apart.
+    "SkipLayerNormFusion",
 ]
 
 
@@ -47,6 +52,14 @@ class Output:
     """The index of the input whose memory this output takes."""
 
 
+class _Binding(NamedTuple):
+    """Kept from call to call, so that a state is bound only once."""
+
+    io: onnxruntime.IOBinding
+    inputs: list[Callable[[], Array | None]]
+    """Weak references to the arrays that are bound."""
+
+
 class Session:
     def __init__(
         self,
@@ -62,58 +75,72 @@ class Session:
         options.intra_op_num_threads = threads or 0
         # Between calls, idle workers would spin on the cores that the caller needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        values = [_ort_value(array) for array in weights.values()]
-        if values:
-            options.add_external_initializers(list(weights), values)
-        try:
-            self._session = onnxruntime.InferenceSession(
-                onnx.to_proto(model).SerializeToString(),
-                options,
-                providers=["CPUExecutionProvider"],
-                disabled_optimizers=_DISABLED_OPTIMIZERS,
-                enable_fallback=0,
+        # It reads the weights where they lie, so they must outlive it.
+        self._weights = [raw_bytes(array) for array in weights.values()]
+        if weights:
+            options.add_session_config_entry(_NO_COPIES, "1")
+            sizes = [data.size for data in self._weights]
+            options.add_external_initializers_from_files_in_memory(
+                list(weights), self._weights, sizes
             )
+        try:
+            with dropping_pages(self._weights):
+                self._session = onnxruntime.InferenceSession(
+                    onnx.to_proto(model).SerializeToString(),
+                    options,
+                    providers=["CPUExecutionProvider"],
+                    disabled_optimizers=_DISABLED_OPTIMIZERS,
+                    enable_fallback=0,
+                )
         except Exception as error:
             raise SessionError(error) from error
         self._options = onnxruntime.RunOptions()
         self._options.log_severity_level = _FATAL
         self._inputs = [(value.name, int(value.dtype or 0)) for value in model.graph.inputs]
         self._outputs = [(output, int(element_type(output.spec.dtype))) for output in outputs]
+        self._idle: list[_Binding] = []
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
-        binding = self._session.io_binding()
+        try:
+            binding = self._idle.pop()
+        except IndexError:  # Calls on different states overlap.
+            binding = _Binding(self._session.io_binding(), [lambda: None] * len(arrays))
         inputs = [np.asarray(array, order="C") for array in arrays]
-        for (name, element), x in zip(self._inputs, inputs, strict=True):
-            binding.bind_input(name, "cpu", 0, element, x.shape, x.ctypes.data)
+        results = self._bind(binding, inputs)
+        try:
+            self._session.run_with_iobinding(binding.io, self._options)
+        except Exception as error:
+            raise SessionError(error) from error
+        if any(result is None for result in results):
+            for index, value in enumerate(binding.io.get_outputs()):
+                if results[index] is None:
+                    results[index] = _copy_out(value, self._outputs[index][0].spec)
+        self._idle.append(binding)
+        return results
+
+    def _bind(self, binding: _Binding, inputs: list[Array]) -> list[Any]:
+        """The arrays that the outputs will be in, with `None` where the shape is not known yet."""
+        io, bound = binding
+        changed = {index for index, x in enumerate(inputs) if bound[index]() is not x}
+        for index in changed:
+            (name, element), x = self._inputs[index], inputs[index]
+            io.bind_input(name, "cpu", 0, element, x.shape, x.ctypes.data)
+            bound[index] = weakref.ref(x)
 
         results: list[Any] = []
         for output, element in self._outputs:
             shape: Any = output.spec.shape
             if output.overwrites is not None:
-                x = inputs[output.overwrites]
+                results.append(x := inputs[output.overwrites])
             elif None not in shape:
-                x = np.empty(shape, output.spec.dtype)
+                results.append(x := np.empty(shape, output.spec.dtype))
             else:
-                binding.bind_output(output.name, "cpu")
                 results.append(None)
+                io.bind_output(output.name, "cpu")
                 continue
-            binding.bind_output(output.name, "cpu", 0, element, x.shape, x.ctypes.data)
-            results.append(x)
-
-        try:
-            self._session.run_with_iobinding(binding, self._options)
-        except Exception as error:
-            raise SessionError(error) from error
-        if any(result is None for result in results):
-            for index, value in enumerate(binding.get_outputs()):
-                if results[index] is None:
-                    results[index] = _copy_out(value, self._outputs[index][0].spec)
+            if output.overwrites is None or output.overwrites in changed:
+                io.bind_output(output.name, "cpu", 0, element, x.shape, x.ctypes.data)
         return results
-
-
-def _ort_value(array: Array) -> onnxruntime.OrtValue:
-    bits = np.ascontiguousarray(array).view(f"u{array.itemsize}")
-    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, element_type(array.dtype))
 
 
 def _copy_out(value: onnxruntime.OrtValue, spec: Spec) -> Array:

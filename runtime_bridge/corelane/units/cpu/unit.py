@@ -10,12 +10,12 @@ from corelane.ir import ops
 from corelane.ir.module import Module, ops_of
 from corelane.ir.types import spec_of
 from corelane.units.base import Executable, Fallback, Placement, Settings
-from corelane.units.cpu.fused import has_fused_kernel
 from corelane.units.cpu.onnx_graph import NoKernelError
+from corelane.units.cpu.prepare import prepare
 from corelane.units.cpu.segment import Segment
 from corelane.units.cpu.session import SessionError
 from corelane.units.cpu.translate import translate
-from corelane.units.dataflow import WRITES, dataflow
+from corelane.units.dataflow import WRITES
 from corelane.units.interpreter.unit import interpreted
 from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step, fallback
 
@@ -24,7 +24,7 @@ class CpuUnit:
     device = f"ONNX Runtime {onnxruntime.__version__} on the CPU"
 
     def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
-        flow = dataflow(module, entry_point, lambda call: has_fused_kernel(module, call))
+        module, flow = prepare(module, entry_point)
         planner = _Planner(module, flow.in_place, settings)
         try:
             plan = Plan(flow.block, planner, module.constant_value)

@@ -18,6 +18,16 @@ def reshape(g: Segment, x: Value, shape: Value) -> Any:
     return g("Reshape", x, shape, allowzero=int(known is None or not known.all()))
 
 
+@rule(ops.Transpose)
+def transpose(g: Segment, x: Value, order: list[int]) -> Any:
+    shape = g.shape(0)
+    moved = [axis for axis in order if shape[axis] != 1]
+    if moved != sorted(moved) or not all(shape):
+        return g("Transpose", x, perm=order)
+    # Only axes of size 1 move, as heads do in a decode step, and a reshape copies nothing.
+    return g("Reshape", x, [shape[axis] for axis in order]) if order else x
+
+
 @rule(ops.Reverse)
 def reverse(g: Segment, x: Value, axes: list[int]) -> Any:
     count = len(axes)

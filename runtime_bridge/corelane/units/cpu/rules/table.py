@@ -35,7 +35,6 @@ RULES: dict[type[ops.Op], Rule] = {
     ops.NotEqual: lambda g, x, y: g("Not", g.test("Equal", x, y)),
     ops.Greater: lambda g, x, y: g.test("Greater", x, y),
     ops.GetShape: lambda g, x: g("Shape", x, result=dtypes.int64),
-    ops.Transpose: lambda g, x, order: g("Transpose", x, perm=order) if order else x,
     ops.ExpandDims: lambda g, x, axes: g("Unsqueeze", x, axes) if axes else x,
     ops.ShrinkDims: lambda g, x, axes: g("Squeeze", x, axes) if axes else x,
     ops.BroadcastTo: _node("Expand"),

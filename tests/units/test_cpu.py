@@ -1,0 +1,151 @@
+"""What the cpu unit does for speed: each rewrite is seen in its graph, and keeps the answers."""
+
+import mmap
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import torch.nn.functional as F
+
+from corelane.passes.trim_attention import trim_attention
+from corelane.runtime import SpecializationOptions
+from corelane.units.cpu import pages
+from corelane.units.cpu.export import to_onnx
+from corelane_testing import (
+    TemporaryModelAsset,
+    context,
+    filecheck_pattern,
+    validate_numerical_output,
+)
+from tests.support import convert, module
+
+pytestmark = pytest.mark.unit_independent
+
+
+@pytest.fixture(autouse=True)
+def _on_cpu_alone():
+    with context.running(context.RunningTest(["cpu"], strictness=context.Strictness(True))):
+        yield
+
+
+def optimized(function, *inputs):
+    (program := convert(function, *inputs)).optimize()
+    return program
+
+
+def nodes(function, *inputs):
+    """The names of the ONNX nodes, in order, with their attributes."""
+    graph = onnx.load_from_string(to_onnx(optimized(function, *inputs)._module, "main")).graph
+    return "\n".join(f"{n.op_type}({', '.join(a.name for a in n.attribute)})" for n in graph.node)
+
+
+def over_a_cache(q, k, v, mask):
+    return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+
+Q, K, V = torch.randn(2, 4, 2, 8), torch.randn(2, 2, 40, 8), torch.randn(2, 2, 40, 8)
+
+
+def test_attention_reads_only_as_far_as_its_mask_sees():
+    program = optimized(over_a_cache, Q, K, V, torch.ones(2, 40, dtype=torch.bool))
+    trim_attention(program._module)
+    program.optimize(["dead-code"])
+    checks = """
+        // CHECK-LABEL: @main
+        // CHECK: coreai.reduce_max
+        // CHECK: %[[K:.*]] = coreai.slice %arg1, {{.*}} -> tensor<2x2x?x8xf32>
+        // CHECK: %[[V:.*]] = coreai.slice %arg2, {{.*}} -> tensor<2x2x?x8xf32>
+        // CHECK: %[[MASK:.*]] = coreai.slice %arg3, {{.*}} -> tensor<2x?xi1>
+        // CHECK: @scaled_dot_product_attention_{{.*}}(%arg0, %[[K]], %[[V]], %[[MASK]])
+    """
+    filecheck_pattern(program, checks)
+
+
+def test_attention_among_as_many_queries_as_keys_is_not_trimmed():
+    program = optimized(over_a_cache, K, K + 1, V, torch.ones(40, 40, dtype=torch.bool))
+    before = str(program)
+    trim_attention(program._module)
+    assert str(program) == before
+
+
+@pytest.mark.parametrize("is_additive", [False, True])
+async def test_trimmed_attention_keeps_its_answers(is_additive):
+    def mask(*ends):
+        visible = (torch.arange(40) < torch.tensor(ends).reshape(2, 1, 2, 1)) & (
+            torch.arange(40) != 2
+        )
+        return torch.where(visible, torch.randn(40), -torch.inf) if is_additive else visible
+
+    masks = [mask(1, 2, 9, 5), mask(40, 3, 3, 3), mask(0, 0, 0, 0), mask(0, 7, 1, 1)]
+    calls = [{"q": Q, "k": K, "v": V, "mask": one} for one in masks]
+    await validate_numerical_output(model=module(over_a_cache), calls=calls)
+
+
+def from_projections(x):
+    q, k, v = (part.unflatten(-1, (2, 4)).transpose(1, 2) for part in x.chunk(3, -1))
+    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+
+
+@pytest.mark.parametrize(("tokens", "kernel"), [(5, "Attention"), (600, "MultiHeadAttention")])
+async def test_attention_takes_heads_as_the_projections_left_them(tokens, kernel):
+    x = torch.randn(2, tokens, 24)
+    checks = f"""
+        // CHECK-NOT: Transpose
+        // CHECK: {{{{^}}}}{kernel}({{{{.*}}}}num_heads
+    """
+    filecheck_pattern(nodes(from_projections, x), checks)
+    await validate_numerical_output(model=module(from_projections), x=x)
+
+
+def rotary(x, angles):
+    both = torch.cat([angles, angles], -1)
+    return x * both.cos() + torch.cat([-x[..., 4:], x[..., :4]], -1) * both.sin()
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_fused"),
+    [((3, 4), True), ((2, 1, 3, 4), True), ((1, 4), True), ((5, 3, 4), False)],
+)
+async def test_a_rotary_embedding_that_heads_share_is_one_kernel(shape, is_fused):
+    x, angles = torch.randn(2, 5, 3, 8), torch.randn(shape)
+    assert ("RotaryEmbedding" in nodes(rotary, x, angles)) == is_fused
+    await validate_numerical_output(model=module(rotary), x=x, angles=angles)
+
+
+@pytest.mark.parametrize(("tokens", "node"), [(1, "Reshape"), (2, "Transpose")])
+async def test_moving_only_axes_of_size_one_is_a_reshape(tokens, node):
+    def swap(x):
+        return x.transpose(1, 2)
+
+    x = torch.randn(2, tokens, 3, 4)
+    filecheck_pattern(nodes(swap, x), f"// CHECK: {node}")
+    await validate_numerical_output(model=module(swap), x=x)
+
+
+async def test_a_session_follows_each_call_to_its_own_state():
+    def forward(self, x, at):
+        self.rows[at] = x
+        return x * 2
+
+    program = convert(module(forward, rows=torch.zeros(3)), torch.ones(1), torch.tensor([0]))
+    with TemporaryModelAsset(program) as asset:
+        async with asset.executable(SpecializationOptions.cpu_only()) as model:
+            function, first, second = model.load_function(), model.make_state(), model.make_state()
+            for number, state in enumerate([first, first, second, first], 1):
+                await function({"x": np.float32([number]), "at": np.int32([number % 3])}, state)
+    assert [state["b_rows"].numpy().tolist() for state in (first, second)] == [[0, 4, 2], [3, 0, 0]]
+
+
+def test_pages_are_dropped_only_where_the_file_still_has_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "_WORTH_IT", 0)
+    (tmp_path / "file").write_bytes(b"a" * 8192)
+    with (tmp_path / "file").open("rb") as file:
+        shared, private = (
+            np.frombuffer(mmap.mmap(file.fileno(), 0, access=access), np.uint8)[1:]
+            for access in (mmap.ACCESS_READ, mmap.ACCESS_COPY)
+        )
+    private[0] = 0
+    assert [pages._read_only_file(x) is not None for x in (shared, private)] == [True, False]
+    with pages.dropping_pages([shared, private, np.ones(2)]):
+        assert (shared[0], private[0]) == (ord("a"), 0)
