@@ -100,9 +100,15 @@ def test_an_assumption_is_arithmetic_and_ends():
         AIProgram.parse(graph(attributes='corelane.assumptions = ["print(1)"]'))
 
 
-def test_a_byte_order_mark_and_crlf_change_nothing():
-    saved = "\ufeff// A comment.\r\n" + ENDLESS.replace("\n", "\r\n")
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_byte_order_mark_and_line_endings_change_nothing(newline):
+    saved = ("\ufeff// A comment." + ENDLESS).replace("\n", newline)
     assert str(AIProgram.parse(saved)) == str(AIProgram.parse(ENDLESS))
+
+
+def test_an_empty_file_is_no_program():
+    with pytest.raises(IRError, match=r"expected coreai\.graph"):
+        AIProgram.parse("")
 
 
 def test_names_with_accents_survive_the_text():

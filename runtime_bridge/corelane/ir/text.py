@@ -40,8 +40,8 @@ def print_module(module: Module, *, locations: bool = False) -> str:
 
 def parse_module(text: str, filename: str = "<text>") -> Module:
     """Parse and verify graphs, with or without `module { ... }` around them."""
-    # Some editors begin a file with a byte-order mark.
-    text = text.removeprefix("\ufeff")
+    # As editors save it. To xDSL, a comment runs on past a lone carriage return.
+    text = re.sub("\r\n?", "\n", text.removeprefix("\ufeff"))
     context = Context()
     context.load_dialect(DIALECT)
     module = Module()
@@ -57,7 +57,7 @@ def parse_module(text: str, filename: str = "<text>") -> Module:
             module.add(graph)
         if wrapped:
             parser.parse_punctuation("}")
-        if text[parser.pos :].strip():
+        if text[parser.pos :].strip() or not (wrapped or module.graphs):
             parser.raise_error("expected coreai.graph")
     except ParseError as error:
         raise IRError(str(error).strip()) from None
