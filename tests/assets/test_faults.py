@@ -13,6 +13,8 @@ from corelane import AIModelAsset, AIProgram
 from corelane.assets import files, hashing, manifest, portable
 from corelane.assets.npz import read_npz, write_npz
 from corelane.errors import AssetError
+from corelane_testing.fixtures import load_fixture
+from tests.assets.readers import FIXTURES
 from tests.programs import weighted
 from tests.support import run_python
 
@@ -117,6 +119,16 @@ def test_a_flip_in_any_byte_of_any_file_is_reported(tmp_path):
             with pytest.raises(AssetError, match=f"{file.name} is damaged"):
                 AIModelAsset.load(file.parent)
         file.write_bytes(whole)
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "main.AICode.bc", "test_data.npz"])
+def test_a_damaged_file_of_a_fixture_is_named(tmp_path, name):
+    file = shutil.copytree(FIXTURES[0], tmp_path / "fixture") / name
+    whole = file.read_bytes()
+    for data in (whole[:-9], whole[:10] + bytes([whole[10] ^ 1]) + whole[11:]):
+        file.write_bytes(data)
+        with pytest.raises(AssetError, match=f"{name} is damaged"):
+            load_fixture(file.parent)
 
 
 def test_a_single_file_that_is_cut_or_flipped_is_named(tmp_path):

@@ -1,51 +1,80 @@
-"""The built wheel, installed by itself, in a project that has nothing but one test file."""
+"""corelane, installed by itself, in a project that has nothing but one test file."""
 
 import subprocess
+import sys
 import sysconfig
 import venv
 
 import pytest
 
-from tests.support import ROOT, run_python
+from tests.support import ROOT
 
 TEST = """
+import sys
 import torch
 import corelane
 from corelane_testing import validate_numerical_output_sync
 
 def test_gelu():
     assert "site-packages" in corelane.__file__
+    events = set()
+    sys.addaudithook(lambda event, _: events.add(event))
     validate_numerical_output_sync(model=torch.nn.GELU(), input=torch.randn(5))
+    assert "open" in events
+    assert not events & {"socket.connect", "socket.getaddrinfo", "socket.sendto"}
 """
+SOURCES = ["pyproject.toml", "README.md", "LICENSE", "runtime_bridge", "converter", "tools"]
 
 
-@pytest.mark.unit_independent
-def test_the_wheel_brings_the_plugin_and_the_command(tmp_path):
-    assert (
-        run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode
-        == 0
-    )
-    (wheel,) = tmp_path.glob("*.whl")
-    venv.create(environment := tmp_path / "environment")
-    python = environment / "bin" / "python"
-    install = ["-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel]
-    assert run_python(*install).returncode == 0
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def install(requirement, environment):
+    """Returns the new environment's Python, and its folder of packages."""
+    venv.create(environment)
     # Borrow the dependencies. A folder added this way has its own .pth files ignored, and with
     # them the editable install.
     (packages,) = environment.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    alone = [
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--ignore-installed",
+        "--no-compile",
+    ]
+    python = environment / "bin" / "python"
+    run(python, "-m", "pip", "install", *alone, requirement, cwd=environment)
+    return python, packages
+
+
+def installed(packages):
+    files = (path for path in packages.glob("corelane*/**/*") if path.suffix in (".py", ".typed"))
+    return {path.relative_to(packages): path.read_bytes() for path in files}
+
+
+@pytest.mark.unit_independent
+def test_a_wheel_or_a_git_url_brings_the_plugin_and_the_command(tmp_path):
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    python, packages = install(*tmp_path.glob("*.whl"), tmp_path / "from wheel")
+
+    # A repository of the tree as it is now, committed or not.
+    run("git", "init", repository := tmp_path / "repository", cwd=tmp_path)
+    git = ["git", "--git-dir", repository / ".git", "--work-tree", ROOT]
+    run(*git, "add", *SOURCES, cwd=ROOT)
+    anonymous = ["-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"]
+    run(*git, *anonymous, "commit", "--no-verify", "-m", "Test", cwd=ROOT)
+    other_python, others = install(f"git+{repository.as_uri()}", tmp_path / "from git")
+    assert installed(others) == installed(packages)
+    assert len(list(packages.glob("corelane*/py.typed"))) == 4
+
     (project := tmp_path / "project").mkdir()
     (project / "test_op.py").write_text(TEST)
 
-    def run(*command):
-        done = subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    assert "2 passed" in run(
-        python, "-m", "pytest", "--compute-unit-kind", "interpreter,cpu", "--dump-optests"
-    )
-    assert "1 passed, 0 failed" in run(
-        python.with_name("corelane"), "replay", "op_tests", "--unit", "cpu"
-    )
-    assert len(list(packages.glob("corelane*/py.typed"))) == 4
+    options = "--compute-unit-kind", "interpreter,cpu", "--dump-optests"
+    assert "2 passed" in run(python, "-m", "pytest", *options, cwd=project)
+    replay = other_python.with_name("corelane"), "replay", "op_tests", "--unit", "cpu"
+    assert "1 passed, 0 failed" in run(*replay, cwd=project)

@@ -34,7 +34,7 @@ class AIModel:
             Settings(options.threads, options.allow_activation_rounding) if options else Settings()
         )
         self._executables: dict[str, Executable] = {}
-        self._lock, self._calls_under_way, self._is_closed = threading.Lock(), 0, False
+        self._lock, self._calls_under_way, self._is_closed = threading.RLock(), 0, False
         try:
             for name in graphs:
                 self._executables[name] = unit.compile(module, name, settings)

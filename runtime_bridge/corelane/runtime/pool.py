@@ -95,7 +95,8 @@ def nothing() -> None:
 
 class _Pool:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        # Re-entrant, as the collector may close an abandoned call while its thread holds it.
+        self.lock = threading.RLock()
         self.running: set[Job[Any]] = set()
         self.idle = 0
         """Free threads, less the jobs that wait for one."""
