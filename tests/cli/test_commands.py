@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -121,6 +122,10 @@ def random(): return torch.nn.Dropout(), torch.ones(3)
         ("inspect absent", "cannot read the asset absent"),
         ("opt models.py", "error: "),
         ("replay m", "no fixtures in m"),
+        ("probe m", "m is a corelane.asset"),
+        ("locate m --calls 0", "--calls takes a count"),
+        ("record models.py:misfit -o out --expect x", "--expect takes"),
+        ("matrix models.py", "models.py: Expected"),
     ],
 )
 def test_an_error_is_one_message(corelane, tmp_path, command, message):
@@ -159,3 +164,47 @@ def test_a_terminal_gets_a_progress_bar():
             while chunk := terminal.read(4096):
                 screen += chunk
     assert "━" in screen.decode()
+
+
+SPOTTER = f"{ROOT}/examples/keyword_spotter.py"
+
+
+def test_diagnoses_give_json_a_page_and_an_exit_status(corelane, tmp_path):
+    def report(*arguments):
+        status, out, _ = corelane(*arguments, "--json", "--html", "page.html")
+        data = json.loads(out)
+        assert status == (not data["passed"])
+        assert data["title"] in (tmp_path / "page.html").read_text()
+        return data
+
+    calls = "--calls", f"{SPOTTER}:stream", "--expect", "3,16"
+    assert report("record", f"{SPOTTER}:build", *calls, "-o", "run")["facts"]["checked"] == 2
+    assert report("replay", "run")["passed"]
+    assert not report("replay", "run", "-u", "cpu,neural_engine", "--max-error", 1e-5)["passed"]
+    assert report("probe", "run")["passed"]
+    assert not report("precision-gate", f"{SPOTTER}:build", "--mean-error", 0)["passed"]
+    strict = "-u", "neural_engine", "--rtol", 1e-5, "--atol", 0
+    assert report("locate", "run", *strict, "-o", "op")["facts"]["module"] == "listen.0"
+    assert not report("diff", "run", "op")["passed"]
+    assert "listen" in corelane("locate", f"{SPOTTER}:build", "--tensor", "listen")[1]
+
+
+SLOW_KERNEL = """
+import sys, time
+from corelane.units.plan import Plan
+from corelane_cli.main import main
+Plan.__call__ = lambda *_: print("running", flush=True) or time.sleep(600)
+main()
+"""
+
+
+def test_ctrl_c_does_not_wait_for_a_kernel():
+    command = [sys.executable, "-c", SLOW_KERNEL, "replay", ROOT / "op_tests"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"running\n"
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
+        assert b"Traceback" not in process.stderr.read()

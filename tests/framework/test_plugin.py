@@ -163,7 +163,9 @@ def test_twice():
 
 def test_awkward_ids_on_parallel_workers_give_separate_whole_fixtures(project):
     write(project, AWKWARD)
-    project.runpytest_subprocess("--dump-optests", "-n2").assert_outcomes(passed=11)
+    options = "--dump-optests", "--optest-report=page.html", "-n2"
+    project.runpytest_subprocess(*options).assert_outcomes(passed=11)
+    assert "0 of 11 failed" in (project.path / "page.html").read_text()
     names = dumped(project)
     assert len({name.lower() for name in names}) == len(find_fixtures(project.path)) == 12
     assert all(name.count("/") == 1 and len(name) < 160 for name in names)
@@ -256,3 +258,49 @@ def test_metal():
     )
     project.runpytest(*units, "--no-fallback").assert_outcomes(passed=2, failed=2)
     project.runpytest(*units, "--require-hardware").assert_outcomes(passed=2, failed=2)
+
+
+def test_apples_format_and_units(project):
+    write(
+        project,
+        """
+def test_a(): check(num_calls=2)
+
+@pytest.mark.skip_on_unit("apple", "apple:gpu", reason="not today")
+def test_b(): pass
+""",
+    )
+    options = "--dump-optests", "--optest-format", "apple", "--compute-unit-kind", "apple"
+    project.runpytest(*options).assert_outcomes(passed=1, skipped=1)
+    (folder,) = find_fixtures(project.path)
+    assert (folder / "main.AICode.bc").read_bytes().startswith(b"ML\xefR")
+    assert np.load(folder / "test_data.npz")["initial_state_b_total"].tolist() == [1, 1]
+    project.runpytest("op_tests", "--compute-unit-kind", "all").assert_outcomes(passed=4)
+
+
+WRONG = """
+from corelane_torch import TorchConverter
+
+def test_right(): check(num_calls=3)
+
+@pytest.mark.parametrize("name", ["<i>"])
+def test_wrong(name):
+    converter = TorchConverter()
+    converter.register_torch_lowering("aten::mul.Tensor", allow_override=True)(lambda x, y: x + 3)
+    check(converter=converter)
+"""
+
+
+def test_a_failure_is_located_and_reported(project, monkeypatch):
+    write(project, WRONG)
+    finding = ["*first wrong op is aten.mul.Tensor at test_it.py:10*", "The lowering is at fault*"]
+    result = project.runpytest("--optest-report", "out/page.html")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(finding)
+    page = (project.path / "out/page.html").read_text()
+    for part in ("1 of 2 failed", "test_wrong[&lt;i&gt;]", "lowering is at fault", "<polyline"):
+        assert part in page
+
+    monkeypatch.setattr("corelane_testing.validate._SMALL_OPS", 3)
+    project.runpytest("-k", "wrong").stdout.fnmatch_lines(["*run pytest with --locate*"])
+    project.runpytest("-k", "wrong", "--locate").stdout.fnmatch_lines(finding)

@@ -3,20 +3,22 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from corelane.errors import AssetError, CorelaneError, InputError
+from corelane.errors import AssetError
 from corelane.units import describe_unit, select_kinds
 from corelane_cli import options
 from corelane_cli.display import print_table, progress, verdict
-from corelane_testing.compare import MismatchError, Tolerance
+from corelane_cli.reporting import finish
+from corelane_testing.compare import Gate, Tolerance
 from corelane_testing.context import RunningTest, Strictness, running
 from corelane_testing.fixture_paths import find_fixtures
-from corelane_testing.fixtures import replay_fixture
 from corelane_testing.helpers import TemporaryModelAsset
+from corelane_testing.long_runs import combine_replays, try_replay
 from corelane_testing.recording import Finding, failures, replay_on
 
 _MOST_STATES_LISTED = 4
@@ -26,40 +28,39 @@ def check(
     source: options.Source,
     units: options.Units = None,
     calls: Annotated[int, typer.Option(min=1, help="How many calls to make, on one state.")] = 1,
-    atol: Annotated[float | None, typer.Option(help="Absolute tolerance for floats.")] = None,
-    rtol: Annotated[float | None, typer.Option(help="Relative tolerance for floats.")] = None,
+    atol: options.Atol = None,
+    rtol: options.Rtol = None,
     keep_64_bit: options.Keep64Bit = False,
     no_fallback: options.NoFallback = False,
     require_hardware: options.RequireHardware = False,
 ) -> None:
     """Convert a program, run it on every unit or those given, and compare with eager PyTorch."""
     kinds = select_kinds(units or ["all"])
-    try:
-        tolerance = Tolerance(atol, rtol)
-    except ValueError as error:
-        raise InputError(str(error)) from None
+    tolerance = Tolerance(atol, rtol)
     findings = {}
     with _comparing(2 + len(kinds), Strictness(no_fallback, require_hardware)) as (begin, notes):
-        begin("Loading")
-        from corelane_testing.reference import record_source
+        begin("Converting")
+        from corelane_testing.sources import convert
         from corelane_torch import TorchConverter
-        from corelane_torch.loading import load_source
 
-        loaded = load_source(source)
-        begin("Converting, and running PyTorch")
-        program, recording = record_source(
-            loaded, TorchConverter(keep_64_bit=keep_64_bit), calls, tolerance
-        )
-        program.optimize()
-        with TemporaryModelAsset(program) as asset:
+        model = convert(source, TorchConverter(keep_64_bit=keep_64_bit))
+        begin("Running PyTorch")
+        recording = model.recording(calls, tolerance)
+        model.program.optimize()
+        with TemporaryModelAsset(model.program) as asset:
             for kind in kinds:
                 begin(f"Running on {kind}")
                 findings[kind] = replay_on(asset, recording, kind)
 
     headings = ["unit", "call", "tensor", "largest error", "of largest value", "result"]
     print_table(headings, [(kind, *row) for kind in kinds for row in _rows(findings[kind])])
-    _print_what_ran(kinds, notes)
-    _finish([f"on {kind}, {wrong}" for kind in kinds for wrong in failures(findings[kind])])
+    print(
+        "", *(f"{kind}: {describe_unit(kind)}" for kind in kinds), *dict.fromkeys(notes), sep="\n"
+    )
+    if problems := [f"on {kind}, {wrong}" for kind in kinds for wrong in failures(findings[kind])]:
+        advice = "`corelane locate`, with the same source and calls, finds the first wrong op."
+        print(*problems, advice, sep="\n", file=sys.stderr)
+        raise typer.Exit(1)
 
 
 def _rows(findings: Sequence[Finding]) -> list[tuple[object, ...]]:
@@ -82,35 +83,33 @@ def _rows(findings: Sequence[Finding]) -> list[tuple[object, ...]]:
 def replay(
     folders: Annotated[list[Path], typer.Argument(help="Fixtures, or folders that hold them.")],
     units: options.Units = None,
+    max_error: options.MaxError = None,
+    decisions: options.Decisions = None,
     no_fallback: options.NoFallback = False,
     require_hardware: options.RequireHardware = False,
+    as_json: options.Json = False,
+    html: options.Html = None,
 ) -> None:
-    """Replay fixtures written by pytest --dump-optests. Needs no torch and no model code."""
-    kinds = select_kinds(units or ["interpreter"])
+    """Replay fixtures, from record or pytest --dump-optests. Needs no torch and no model code."""
+    kinds, gate = select_kinds(units or ["interpreter"]), Gate(max_error, decisions or ())
     fixtures = []
     for folder in folders:
         if not (found := find_fixtures(folder)):
-            raise AssetError(f"no fixtures in {folder}; pytest --dump-optests writes them")
+            raise AssetError(
+                f"no fixtures in {folder}; record or pytest --dump-optests writes them"
+            )
         fixtures += found
-    rows, problems = [], []
-    with _comparing(len(fixtures) * len(kinds), Strictness(no_fallback, require_hardware)) as (
-        begin,
-        notes,
-    ):
-        for fixture in fixtures:
-            for kind in kinds:
-                begin(fixture.name)
-                try:
-                    wrong = list(map(str, failures(replay_fixture(fixture, kind))))
-                except (CorelaneError, MismatchError) as error:
-                    wrong = [str(error)]
-                rows.append((fixture, kind, verdict(not wrong)))
-                problems.append([f"{fixture} on {kind}, {problem}" for problem in wrong])
-    print_table(["fixture", "unit", "result"], rows)
-    _print_what_ran(kinds, notes)
-    failed = sum(map(bool, problems))
-    print(f"{len(rows) - failed} passed, {failed} failed")
-    _finish([line for lines in problems for line in lines])
+    runs, reports = list(product(fixtures, kinds)), {}
+    with _comparing(len(runs), Strictness(no_fallback, require_hardware)) as (begin, notes):
+        for fixture, kind in runs:
+            begin(fixture.name)
+            reports[fixture, kind] = try_replay(fixture, kind, gate)
+    report = combine_replays(reports)
+    report.facts |= {"caveats": list(dict.fromkeys(notes))}
+    if not as_json and len(runs) > 1:
+        for (fixture, _), one in reports.items():
+            sys.stderr.write("" if one else f"{fixture} {one.summary}\n")
+    finish(report, as_json, html, facts=True)
 
 
 @contextmanager
@@ -121,17 +120,3 @@ def _comparing(
     run = RunningTest(strictness=strictness)
     with running(run), progress(steps) as begin:
         yield begin, run.caveats
-
-
-def _print_what_ran(kinds: Sequence[str], caveats: Sequence[str]) -> None:
-    print(
-        "\n".join(
-            ["", *(f"{kind}: {describe_unit(kind)}" for kind in kinds), *dict.fromkeys(caveats)]
-        )
-    )
-
-
-def _finish(problems: list[str]) -> None:
-    if problems:
-        print("\n".join(problems), file=sys.stderr)
-        raise typer.Exit(1)

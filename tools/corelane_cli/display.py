@@ -1,7 +1,8 @@
 """Tables and progress. Names from models are always shown as text, never read as markup."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 from rich import box
 from rich.console import Console
@@ -37,10 +38,33 @@ def format_size(count: float) -> str:
 
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[str], None]]:
-    """Gives a function that begins the next of `total` steps. Shows nothing in a pipe."""
+    """Gives a function that begins the next of `total` steps."""
+    with _bar() as bar:
+        task = bar.add_task("", total=total, completed=-1)
+        yield lambda description: bar.update(task, description=description, advance=1)
+
+
+@contextmanager
+def counting(things: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function that says how many of how many are done."""
+    with _bar() as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(
+            task, description=f"{done} of {total} {things}", completed=done, total=total
+        )
+
+
+@contextmanager
+def busy(description: str) -> Iterator[None]:
+    """What the user's code prints meanwhile goes to stderr, so that stdout is the report alone."""
+    with _bar() as bar, redirect_stdout(sys.stderr):
+        bar.add_task(description, total=None)
+        yield
+
+
+def _bar() -> Progress:
+    """It shows nothing in a pipe."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     is_hidden = not (console.is_terminal and Console().is_terminal)
-    with Progress(*columns, console=console, transient=True, disable=is_hidden) as bar:
-        task = bar.add_task("", total=total, completed=-1)
-        yield lambda description: bar.update(task, description=description, advance=1)
+    return Progress(*columns, console=console, transient=True, disable=is_hidden)

@@ -1,13 +1,18 @@
 """The commands, and the one place where errors become messages and exit codes."""
 
+import os
+import signal
 import sys
+import threading
 import warnings
 
 import typer
 
 from corelane.errors import CorelaneError
-from corelane_cli import assets, comparing, converting, linting
+from corelane_cli import assets, comparing, converting, diagnosing, linting
 from corelane_testing.compare import MismatchError
+
+_GRACE_SECONDS = 1
 
 app = typer.Typer(
     help="Convert PyTorch programs to Core AI's IR, run them, and compare them with PyTorch.",
@@ -21,6 +26,7 @@ for command in (
     *assets.COMMANDS,
     comparing.check,
     comparing.replay,
+    *diagnosing.COMMANDS,
     linting.lint,
 ):
     app.command()(command)
@@ -30,8 +36,19 @@ def main() -> None:
     if not sys.warnoptions:
         # Those that torch and model libraries raise are not about this command.
         warnings.simplefilter("ignore")
+    previous = signal.signal(signal.SIGINT, _interrupt)
     try:
         app()
     except (CorelaneError, MismatchError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _interrupt(*_: object) -> None:
+    """Clean up, but do not wait for a kernel on another thread, which nothing can stop."""
+    timer = threading.Timer(_GRACE_SECONDS, os._exit, [128 + signal.SIGINT])
+    timer.daemon = True
+    timer.start()
+    raise KeyboardInterrupt

@@ -29,3 +29,24 @@ NoFallback = Annotated[
 RequireHardware = Annotated[
     bool, typer.Option("--require-hardware", help="Fail if a unit is a stand-in or an emulation.")
 ]
+Unit = Annotated[str, typer.Option("--unit", "-u", help="The compute unit.")]
+Atol = Annotated[float | None, typer.Option(help="Absolute tolerance for floats.")]
+Rtol = Annotated[float | None, typer.Option(help="Relative tolerance for floats.")]
+Calls = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N|FILE.py:FUNCTION",
+        help="How many calls to make with the example inputs, or a function that yields each "
+        "call's inputs.",
+    ),
+]
+MaxError = Annotated[
+    float | None,
+    typer.Option(help="Of a tensor's largest value. By default 1e-3, and 5e-2 in half precision."),
+]
+Decisions = Annotated[
+    list[str] | None,
+    typer.Option("--decision", help="An output whose signs must not flip. May be repeated."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+Html = Annotated[Path | None, typer.Option(help="Write the report as one HTML page.")]

@@ -1,4 +1,4 @@
-"""Op tests for pytest: compare a converted model with PyTorch, and check its IR.
+"""Op tests for pytest: compare a converted model with PyTorch, check its IR, and find faults.
 
 Names load on first use, so that the plugin costs an unrelated pytest run nothing.
 """
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from corelane_testing.compare import MismatchError, compare_outputs
+    from corelane_testing.diffing import diff
     from corelane_testing.dynamic_shapes import (
         _all_dims_dynamic,
         all_dims_dynamic,
@@ -22,28 +23,49 @@ if TYPE_CHECKING:
         torch_to_numpy,
         walk_coreai_program,
     )
+    from corelane_testing.locating.verdicts import locate
+    from corelane_testing.long_runs import record, replay
+    from corelane_testing.matrices.running import run_matrix
+    from corelane_testing.metrics import Metrics, measure
+    from corelane_testing.precision import precision_gate
+    from corelane_testing.probing.probe import probe
+    from corelane_testing.reports.report import Report
     from corelane_testing.scenario import Call
     from corelane_testing.validate import validate_numerical_output, validate_numerical_output_sync
 
 __all__ = [
     "Call",
+    "Metrics",
     "MismatchError",
+    "Report",
     "TemporaryModelAsset",
     "_all_dims_dynamic",
     "all_dims_dynamic",
     "compare_outputs",
+    "diff",
     "filecheck_pattern",
     "get_ir",
+    "locate",
     "make_dynamic_shapes",
+    "measure",
     "mlx_to_numpy",
+    "precision_gate",
     "print_graph",
+    "probe",
+    "record",
+    "replay",
+    "run_matrix",
     "torch_to_numpy",
     "validate_numerical_output",
     "validate_numerical_output_sync",
     "walk_coreai_program",
 ]
 
-_MODULES = ("compare", "dynamic_shapes", "file_check", "helpers", "scenario", "validate")
+# Each before any that imports a namesake of one of its names, and the one that needs torch last.
+_MODULES = (
+    *("compare", "dynamic_shapes", "file_check", "helpers", "scenario", "metrics", "long_runs"),
+    *("validate", "diffing", "locating.verdicts", "probing.probe", "matrices.running", "precision"),
+)
 
 
 def __getattr__(name: str) -> Any:

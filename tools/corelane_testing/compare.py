@@ -1,16 +1,19 @@
 """Whether two tensors agree, and if not, where and by how much."""
 
 import math
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from corelane.errors import InputError
 from corelane.ir import dtypes
 from corelane.ir.dtypes import Array, DType
 from corelane.runtime.ndarray import to_numpy
+from corelane_testing.metrics import Metrics, sign_flips
 
 _RELATIVE = {
     dtypes.float64: 1e-9,
@@ -28,6 +31,13 @@ class MismatchError(AssertionError):
     """A unit's outputs or state differ from the expected ones."""
 
 
+def require_limits(**limits: object) -> None:
+    for name, value in limits.items():
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        if value is not None and not (is_number and 0 <= value <= sys.float_info.max):  # type: ignore[operator]
+            raise InputError(f"{name} must be a finite number, at least 0; got {value!r}")
+
+
 @dataclass(frozen=True)
 class Tolerance:
     """Floats agree if `|actual - expected| <= atol + rtol * |expected|`.
@@ -40,9 +50,7 @@ class Tolerance:
     rtol: float | None = None
 
     def __post_init__(self) -> None:
-        for name, value in (("atol", self.atol), ("rtol", self.rtol)):
-            if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
-                raise ValueError(f"{name} must be a finite number, at least 0; got {value!r}")
+        require_limits(atol=self.atol, rtol=self.rtol)
 
     def resolve(self, expected: Array, dtype: DType, unit: str) -> tuple[float, float]:
         default = max(_RELATIVE[dtype], _AT_LEAST.get(unit, 0))
@@ -66,6 +74,36 @@ def _typical_magnitude(values: Array) -> float:
 
 
 @dataclass(frozen=True)
+class Gate:
+    """The rule for a long run, in which floats may drift but decisions may not."""
+
+    max_error: float | None = None
+    """Of a tensor's largest value: by default 1e-3, and 5e-2 in half precision."""
+
+    decisions: Sequence[str] = ()
+    """The outputs whose signs must not flip."""
+
+    def __post_init__(self) -> None:
+        require_limits(max_error=self.max_error)
+        names = self.decisions
+        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
+            raise InputError(f"decisions must be a list of output names, got {names!r}")
+
+    def drift(self, metrics: Metrics, dtype: DType, unit: str) -> str | None:
+        default = 5e-2 if dtype in dtypes.HALF or unit in _AT_LEAST else 1e-3
+        limit = default if self.max_error is None else self.max_error
+        if metrics.relative_error == math.inf:
+            return "has NaN or inf where the reference has other values"
+        if metrics.relative_error > limit:
+            return f"is off by {metrics.relative_error:.1e} of its largest value (limit {limit:g})"
+        return None
+
+    def flips(self, name: str, expected: Array, actual: Array) -> str | None:
+        count = name in self.decisions and sign_flips(expected, actual)
+        return f"is a decision, and {count} of {expected.size} signs flipped" if count else None
+
+
+@dataclass(frozen=True)
 class Comparison:
     problem: str | None = None
     largest_error: float = 0.0
@@ -76,14 +114,24 @@ class Comparison:
         return self.largest_error / self.largest_value if self.largest_value else self.largest_error
 
 
-def compare(expected: Array, actual: Array, tolerance: Tolerance, unit: str = "") -> Comparison:
-    """Shape, then dtype, then values. A 64-bit expectation may be met in 32 bits."""
+def misfit(expected: Array, actual: Array) -> str | None:
+    """A 64-bit expectation may be met in 32 bits."""
     if expected.shape != actual.shape:
-        return Comparison(f"has shape {list(actual.shape)}, expected {list(expected.shape)}")
+        return f"has shape {list(actual.shape)}, expected {list(expected.shape)}"
     if actual.dtype.name not in (expected.dtype.name, str(dtypes.NARROWED.get(expected.dtype))):
-        return Comparison(f"has dtype {actual.dtype}, expected {expected.dtype}")
+        return f"has dtype {actual.dtype}, expected {expected.dtype}"
+    return None
 
-    is_exact = actual.dtype not in _RELATIVE
+
+def is_inexact(array: Array) -> bool:
+    return array.dtype in _RELATIVE
+
+
+def compare(expected: Array, actual: Array, tolerance: Tolerance, unit: str = "") -> Comparison:
+    """Shape, then dtype, then values."""
+    if problem := misfit(expected, actual):
+        return Comparison(problem)
+    is_exact = not is_inexact(actual)
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     with np.errstate(all="ignore"):
         want, got = expected.astype(wide), actual.astype(wide)

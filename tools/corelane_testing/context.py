@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from corelane import AIProgram
     from corelane.runtime import SpecializationOptions
-    from corelane_testing.recording import Recording
+    from corelane_testing.recording import Finding, Recording
 
 DEFAULT_UNIT = "interpreter"
 
@@ -36,10 +36,17 @@ class RunningTest:
     units: Sequence[str] = (DEFAULT_UNIT,)
     keeps_recordings: bool = False
     strictness: Strictness = field(default_factory=Strictness)
+    measures: bool = False
+    """Whether findings get their metrics, and are kept in `findings` with their unit."""
+
     caveats: list[str] = field(default_factory=list)
     """What a pass of this test does not show, for the run's summary."""
 
     recordings: list[tuple[AIProgram, Recording]] = field(default_factory=list)
+    findings: list[tuple[str, Finding]] = field(default_factory=list)
+    explanations: dict[BaseException, Callable[[bool], str]] = field(default_factory=dict)
+    """For each mismatch, what locates its cause, given whether to do so at any cost."""
+
     validations: list[Coroutine[Any, Any, None]] = field(default_factory=list)
 
 

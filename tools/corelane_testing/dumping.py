@@ -46,17 +46,19 @@ class FixtureDumper:
         item.stash[_PASSED] = report.passed and item.stash.get(_PASSED, True)
         if report.when == "teardown":
             try:
-                _update(item.stash[_FOLDER], item.stash[_PASSED])
+                _update(
+                    item.stash[_FOLDER], item.stash[_PASSED], item.config.getoption("optest_format")
+                )
             except (OSError, CorelaneError) as error:
                 report.outcome, report.longrepr = "failed", f"cannot dump the fixture: {error}"
         return report
 
 
-def _update(first: Path, passed: bool) -> None:
+def _update(first: Path, passed: bool, format: str) -> None:
     recordings = context.current().recordings if passed else []
     paths = [fixture_paths.nth_fixture(first, number + 1) for number in range(len(recordings))]
     for path, (program, recording) in zip(paths, recordings, strict=True):
-        save_fixture(program, recording, path)
+        save_fixture(program, recording, path, format)
     for stale in set(fixture_paths.fixtures_of(first)) - set(paths):
         remove_fixture(stale)
 

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from corelane import AIProgram
 from corelane_testing.compare import Tolerance
 from corelane_testing.recording import RecordedCall, Recording
-from corelane_testing.reference import EagerCall, name_outputs, record, snapshot
+from corelane_testing.reference import EagerCall, Recorder, name_outputs, snapshot
 from corelane_testing.scenario import Call
 from corelane_torch import TorchConverter, get_decomp_table
 
@@ -73,7 +73,7 @@ def convert_and_record(
         EagerCall(call.entry_point, (), tree_map_only(torch.Tensor, clone_once, dict(call.inputs)))
         for call in calls
     ]
-    return program, record(converter, program.functions, models, eager, tolerance)
+    return program, Recorder(converter, program, models).recording(eager, tolerance)
 
 
 def _clone(x: torch.Tensor) -> torch.Tensor:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 ASSET_FILE, DATA_FILE = "main.AICode.bc", "test_data.npz"
+INITIAL_STATE, FINAL_STATE = "initial_state_", "final_state_"
 
 _LONGEST_NAME = 120
 _ORDINAL = "~"

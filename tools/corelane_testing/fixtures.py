@@ -1,80 +1,101 @@
-"""A passed validation on disk: the asset, PyTorch's tensors, and a manifest. Needs no torch."""
+"""A recording on disk: the asset, PyTorch's tensors, and a manifest. Needs no torch."""
 
 import shutil
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from corelane import AIModelAsset, AIProgram
 from corelane.assets.files import replacing
-from corelane.assets.manifest import Format
-from corelane.assets.npz import read_npz, write_npz
+from corelane.assets.formats import format_of
+from corelane.assets.manifest import MANIFEST, Format
 from corelane.errors import AssetError
-from corelane.ir.dtypes import Array
-from corelane.ir.resources import unique_name
-from corelane_testing.compare import Tolerance
-from corelane_testing.fixture_paths import ASSET_FILE, DATA_FILE
+from corelane_testing.apple_fixtures import load_apples
+from corelane_testing.compare import Gate, Tolerance
+from corelane_testing.fixture_paths import ASSET_FILE, DATA_FILE, FINAL_STATE, INITIAL_STATE
 from corelane_testing.recording import Finding, RecordedCall, Recording, replay_on
+from corelane_testing.tensor_files import TensorReader, TensorWriter
 
 FIXTURE = Format("corelane.fixture", version=1, files=(ASSET_FILE, DATA_FILE))
 
 
-def save_fixture(program: AIProgram, recording: Recording, path: Path) -> None:
-    arrays: dict[str, Array] = {}
+def save_fixture(
+    program: AIProgram,
+    recording: Recording,
+    path: Path,
+    format: str = "portable",
+    calls: Iterable[RecordedCall] | None = None,
+) -> None:
+    """`calls` stand for the recording's own, and each is written before the next is asked for."""
+    calls, initial = iter(recording.calls if calls is None else calls), recording.initial_state
+    supplied = {}
+    if format == "apple":
+        # That form holds no initial state, so the first call brings it.
+        supplied, initial = {**program._module.initial_state, **initial}, {}
+        program = AIProgram(replace(program._module, initial_state={}))
+    try:
+        if path.exists() and not (path.is_dir() and FIXTURE.is_only_content_of(path)):
+            raise AssetError(f"{path} exists and is not just a fixture, so it was left alone")
+        with replacing(path.resolve()) as draft:
+            draft.mkdir()
+            program.save_bytecode(draft / ASSET_FILE, format)
+            with closing(TensorWriter(draft / DATA_FILE)) as writer:
+                entries = []
+                for number, call in enumerate(calls, 1):
+                    given = {**supplied, **call.given_state} if number == 1 else call.given_state
+                    entries.append(_store(writer, replace(call, given_state=given), number))
+                start = writer.store(initial, INITIAL_STATE)
+            rules = {"tolerance": asdict(recording.tolerance)}
+            rules |= {"gate": asdict(recording.gate)} if recording.gate else {}
+            FIXTURE.write_manifest(draft, **rules, initial_state=start, calls=entries)
+    except OSError as error:
+        raise AssetError(f"cannot save {path}: {error.strerror or error}") from None
 
-    def store(tensors: Mapping[str, Array], prefix: str) -> dict[str, Any]:
-        entries = {}
-        for name, array in tensors.items():
-            arrays[key := unique_name(prefix + name, arrays)] = array
-            entries[name] = {"key": key, "dtype": array.dtype.name}
-        return entries
 
-    calls = []
-    for number, call in enumerate(recording.calls, 1):
-        scope = "" if number == 1 else f"call{number}/"
-        calls.append(
-            {
-                "entry_point": call.entry_point,
-                "inputs": store(call.inputs, scope),
-                "outputs": store(call.outputs, scope),
-                "given_state": store(call.given_state, f"{scope}initial_state_"),
-                "final_state": store(call.final_state, f"{scope}final_state_"),
-            }
-        )
-    initial_state = store(recording.initial_state, "initial_state_")
-
-    if path.exists() and not (path.is_dir() and FIXTURE.is_only_content_of(path)):
-        raise AssetError(f"{path} exists and is not just a fixture, so it was left alone")
-    with replacing(path) as draft:
-        draft.mkdir()
-        program.save_bytecode(draft / ASSET_FILE)
-        write_npz(arrays, draft / DATA_FILE)
-        tolerance = asdict(recording.tolerance)
-        FIXTURE.write_manifest(draft, tolerance=tolerance, initial_state=initial_state, calls=calls)
+def _store(writer: TensorWriter, call: RecordedCall, number: int) -> dict[str, Any]:
+    scope = "" if number == 1 else f"call{number}/"
+    return {
+        "entry_point": call.entry_point,
+        "inputs": writer.store(call.inputs, scope),
+        "outputs": writer.store(call.outputs, scope),
+        "given_state": writer.store(call.given_state, scope + INITIAL_STATE),
+        "final_state": writer.store(call.final_state, scope + FINAL_STATE),
+        **({} if call.checked else {"checked": False}),
+    }
 
 
 def load_fixture(path: Path) -> tuple[AIModelAsset, Recording]:
-    manifest, _ = FIXTURE.read_folder(path)
-    arrays = read_npz(path / DATA_FILE)
-
-    def fetch(entries: Mapping[str, Any]) -> dict[str, Array]:
-        return {
-            name: arrays[e["key"]].astype(e["dtype"], copy=False) for name, e in entries.items()
-        }
-
+    """The recording's tensors stay on disk until they are used."""
+    if not path.is_dir():
+        raise AssetError(f"there is no fixture at {path}: a fixture is a folder")
+    try:
+        if not (path / MANIFEST).exists() and format_of(path / ASSET_FILE) == "apple":
+            return load_apples(path)
+        manifest = FIXTURE.read_folder(path)[0]
+    except OSError as error:
+        raise AssetError(f"cannot read the fixture {path}: {error.strerror or error}") from None
+    reader = TensorReader(path / DATA_FILE)
     try:
         groups = ("inputs", "outputs", "final_state", "given_state")
         calls = [
-            RecordedCall(call["entry_point"], *(fetch(call[group]) for group in groups))
+            RecordedCall(
+                str(call["entry_point"]),
+                **{name: reader.group(call[name]) for name in groups},
+                checked=call.get("checked") is not False,
+            )
             for call in manifest["calls"]
         ]
         tolerance = Tolerance(**manifest["tolerance"])
-        recording = Recording(calls, fetch(manifest["initial_state"]), tolerance)
+        gate = Gate(**manifest["gate"]) if "gate" in manifest else None
+        recording = Recording(calls, reader.group(manifest["initial_state"]), tolerance, gate)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise AssetError(
             f"{path}: the manifest does not describe {DATA_FILE} ({error!r})"
         ) from None
+    if not calls:
+        raise AssetError(f"{path}: the manifest lists no calls")
     return AIModelAsset.load(path / ASSET_FILE), recording
 
 

@@ -16,7 +16,7 @@ from corelane_testing.selection import PARAMETER, apply_unit_markers, selected_u
 if TYPE_CHECKING:
     from corelane.runtime import SpecializationOptions
 
-_CAVEAT = "corelane_caveat"
+FINDING, _CAVEAT = "corelane_finding", "corelane_caveat"
 _MARKERS = (
     "skip_on_unit(*units, reason): skip the test on these compute units",
     "xfail_on_unit(*units, reason, raises=None): the test must fail on these compute units",
@@ -31,7 +31,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--compute-unit-kind",
         metavar="UNITS",
-        help="interpreter (the default), cpu, gpu, neural_engine, a comma list of them, or all",
+        help="interpreter (the default), cpu, gpu, neural_engine, all of those, apple, apple:cpu, "
+        "apple:gpu, or a comma list",
     )
     group.addoption(
         "--no-fallback", action="store_true", help="fail if a unit does not run every op itself"
@@ -52,6 +53,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         type=Path,
         help="where --dump-optests writes (default: op_tests in the root directory)",
     )
+    group.addoption(
+        "--optest-format",
+        choices=("portable", "apple"),
+        default="portable",
+        help="the form in which --dump-optests writes main.AICode.bc",
+    )
+    group.addoption(
+        "--locate",
+        action="store_true",
+        help="find the first wrong op of a failing validation, however large its model",
+    )
+    group.addoption(
+        "--optest-report",
+        metavar="FILE",
+        type=Path,
+        help="write an HTML page of the validations' results and errors",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -63,6 +81,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
         folder = config.getoption("optests_dir") or config.rootpath / "op_tests"
         config.pluginmanager.register(FixtureDumper(config.invocation_params.dir / folder))
+    if page := config.getoption("optest_report"):
+        from corelane_testing.run_report import RunReporter
+
+        config.pluginmanager.register(RunReporter(config.invocation_params.dir / page))
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
@@ -118,7 +140,9 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
     option = item.config.getoption
     strictness = context.Strictness(option("no_fallback"), option("require_hardware"))
-    with context.running(context.RunningTest(units_of(item), option("dump_optests"), strictness)):
+    measures = bool(option("optest_report"))
+    test = context.RunningTest(units_of(item), option("dump_optests"), strictness, measures)
+    with context.running(test):
         return (yield)
 
 
@@ -137,6 +161,22 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
             "call validate_numerical_output_sync",
             pytrace=False,
         )
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    explain = context.current().explanations.get(call.excinfo.value) if call.excinfo else None
+    if explain and report.failed and (add_section := getattr(report.longrepr, "addsection", None)):
+        try:
+            finding = explain(item.config.getoption("locate"))
+        except Exception as error:  # The test's own failure must still be reported.
+            finding = f"The search failed: {type(error).__name__}: {error}"
+        add_section("corelane locate", finding)
+        report.user_properties.append((FINDING, finding))
+    return report
 
 
 @pytest.fixture

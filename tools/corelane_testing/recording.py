@@ -1,10 +1,12 @@
 """Calls with the results that PyTorch gave, and their replay on a unit. Needs no torch."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
-import anyio
+from anyio.from_thread import start_blocking_portal
 
 from corelane import AIModelAsset
 from corelane.ir.dtypes import Array
@@ -12,7 +14,17 @@ from corelane.ir.ops import MetalKernel
 from corelane.runtime import NDArray, StorageKind
 from corelane.runtime.ndarray import to_numpy
 from corelane_testing import context
-from corelane_testing.compare import Comparison, MismatchError, Tolerance, compare
+from corelane_testing.compare import (
+    Comparison,
+    Gate,
+    MismatchError,
+    Tolerance,
+    compare,
+    is_inexact,
+    misfit,
+)
+from corelane_testing.metrics import Metrics, measure
+from corelane_testing.reports.report import Measurement
 
 
 @dataclass(frozen=True)
@@ -24,14 +36,8 @@ class RecordedCall:
     given_state: Mapping[str, Array] = field(default_factory=dict)
     """States that the caller supplies for this call: the inputs that the model writes into."""
 
-
-@dataclass(frozen=True)
-class Recording:
-    calls: Sequence[RecordedCall]
-    initial_state: Mapping[str, Array]
-    """What the asset's own states must start as."""
-
-    tolerance: Tolerance = field(default_factory=Tolerance)
+    checked: bool = True
+    """If not, it has no results: the call is made only for what it does to the state."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,88 @@ class Finding:
     kind: str
     name: str
     comparison: Comparison
+    metrics: Metrics | None = None
 
     def __str__(self) -> str:
         when = f"call {self.call} ({self.entry_point})" if self.call else "before the first call"
         return f"{when}: {self.kind} {self.name!r} {self.comparison.problem}"
+
+    def measurement(self, against: str = "PyTorch", scope: str = "") -> Measurement:
+        name = f"{scope}{self.kind} {self.name}"
+        return Measurement(name, against, self.metrics, self.comparison.problem, self.call)
+
+
+@dataclass(frozen=True)
+class Recording:
+    calls: Sequence[RecordedCall]
+    initial_state: Mapping[str, Array]
+    """What the asset's own states must start as."""
+
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    gate: Gate | None = None
+    """If there is one, floats must pass it rather than the tolerance."""
+
+    @cached_property
+    def given_state(self) -> Mapping[str, Array]:
+        """The first value of each state that the caller supplies."""
+        return ChainMap(*(cast(Any, call.given_state) for call in self.calls if call.given_state))
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Holds a unit's tensors to a recording's rules."""
+
+    recording: Recording
+    unit: str
+    measures: bool = True
+
+    def call(
+        self,
+        number: int,
+        expected: RecordedCall,
+        outputs: Mapping[str, Any],
+        state: Mapping[str, Any],
+    ) -> Iterator[Finding]:
+        if not expected.checked:
+            return
+        # A state that the caller has yet to supply has no value to compare.
+        entry, final, given = expected.entry_point, expected.final_state, self.recording.given_state
+        in_use = {k: v for k, v in state.items() if k in final or k not in given}
+        yield from self._group(number, entry, "output", expected.outputs, outputs)
+        yield from self._group(number, entry, "state", final, in_use)
+
+    def start(self, state: Mapping[str, Any]) -> Iterator[Finding]:
+        expected = self.recording.initial_state
+        return self._group(0, "", "state", expected, {k: state[k] for k in expected if k in state})
+
+    def _group(
+        self,
+        number: int,
+        entry: str,
+        kind: str,
+        expected: Mapping[str, Array],
+        actual: Mapping[str, Any],
+    ) -> Iterator[Finding]:
+        for name in dict.fromkeys([*expected, *actual]):
+            metrics = None
+            if name not in actual:
+                comparison = Comparison(f"is missing: the program has {list(actual)}")
+            elif name not in expected:
+                comparison = Comparison(f"was not expected: PyTorch has {list(expected)}")
+            else:
+                comparison, metrics = self._tensor(name, expected[name], to_numpy(actual[name]))
+            yield Finding(number, entry, kind, name, comparison, metrics)
+
+    def _tensor(self, name: str, want: Array, got: Array) -> tuple[Comparison, Metrics | None]:
+        gate = self.recording.gate
+        if problem := misfit(want, got):
+            return Comparison(problem), None
+        if gate and is_inexact(got):
+            metrics = measure(want, got)
+            problem = gate.flips(name, want, got) or gate.drift(metrics, got.dtype, self.unit)
+            return Comparison(problem), metrics
+        comparison = compare(want, got, self.recording.tolerance, self.unit)
+        return comparison, measure(want, got) if self.measures else None
 
 
 async def replay(
@@ -55,35 +139,22 @@ async def replay(
     unit: str,
     backing: StorageKind = StorageKind.BYTES,
 ) -> list[Finding]:
-    """Compare every output and state after every call, up to the first call that goes wrong."""
+    """Compare every output and state after every call that has them recorded.
+
+    It stops at the first call that goes wrong, unless there is a gate: drift is shown to the end.
+    """
     test = context.current()
-
-    def check(
-        number: int, entry: str, kind: str, expected: Mapping[str, Array], actual: Mapping[str, Any]
-    ) -> Iterator[Finding]:
-        for name in dict.fromkeys([*expected, *actual]):
-            if name not in actual:
-                comparison = Comparison(f"is missing: the program has {list(actual)}")
-            elif name not in expected:
-                comparison = Comparison(f"was not expected: PyTorch has {list(expected)}")
-            else:
-                comparison = compare(
-                    expected[name], to_numpy(actual[name]), recording.tolerance, unit
-                )
-            yield Finding(number, entry, kind, name, comparison)
-
+    judge = Judge(recording, unit, test.measures)
     async with asset.executable(test.strictness.options(unit)) as model:
         for name in model.function_names:
             fallbacks = model.load_function(name).placement.fallbacks
             test.caveats += [
                 f"on {unit}, {f.reason}" for f in fallbacks if f.op == MetalKernel.name
             ]
-        given = {k: v for call in reversed(recording.calls) for k, v in call.given_state.items()}
-        state = model.make_state(given)
-        own = {name: state[name] for name in recording.initial_state if name in state}
-        findings = list(check(0, "", "state", recording.initial_state, own))
+        state = model.make_state(recording.given_state)
+        findings = list(judge.start(state))
         for number, call in enumerate(recording.calls, 1):
-            if failures(findings):
+            if not recording.gate and failures(findings):
                 break
             state.update({name: NDArray(x, backing) for name, x in call.given_state.items()})
             inputs = {name: NDArray(x, backing) for name, x in call.inputs.items()}
@@ -92,18 +163,17 @@ async def replay(
             except Exception as error:
                 error.add_note(f"on the unit {unit}, in call {number} ({call.entry_point})")
                 raise
-            # A state that the caller has yet to supply has no value to compare.
-            in_use = {k: v for k, v in state.items() if k in call.final_state or k not in given}
-            findings += check(number, call.entry_point, "output", call.outputs, outputs)
-            findings += check(number, call.entry_point, "state", call.final_state, in_use)
-    if not findings:
-        raise MismatchError("nothing was compared: the program has no outputs and no state")
+            findings += judge.call(number, call, outputs, state)
+    if not any(finding.call or finding.comparison.problem for finding in findings):
+        raise MismatchError("nothing was compared: there are no outputs and no state")
+    test.findings += [(unit, finding) for finding in findings if test.measures]
     return findings
 
 
 def replay_on(asset: AIModelAsset, recording: Recording, unit: str) -> list[Finding]:
-    """`replay`, for callers that are not async."""
-    return anyio.run(replay, asset, recording, unit)
+    """`replay`, on an event loop of its own."""
+    with start_blocking_portal() as portal:
+        return portal.call(replay, asset, recording, unit)
 
 
 def failures(findings: Sequence[Finding]) -> list[Finding]:

@@ -1,6 +1,6 @@
 """Record what eager PyTorch gives for a list of calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -10,15 +10,12 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from corelane import AIProgram
-from corelane.errors import ConversionError
 from corelane.ir.dtypes import Array, raw_bytes
-from corelane.runtime import InferenceFunctionDescriptor
 from corelane.runtime.ndarray import to_numpy
 from corelane_testing.compare import MismatchError, Tolerance
 from corelane_testing.recording import RecordedCall, Recording
 from corelane_torch import TorchConverter
 from corelane_torch.entry_point import EntryPoint
-from corelane_torch.loading import Source
 from corelane_torch.shared_state import resolve_state
 
 
@@ -27,68 +24,58 @@ class EagerCall:
     entry_point: str
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+    checked: bool = True
 
 
 def snapshot(value: Any) -> Array:
     return np.array(to_numpy(value))
 
 
-def record(
-    converter: TorchConverter,
-    functions: Mapping[str, InferenceFunctionDescriptor],
-    models: Mapping[str, torch.nn.Module],
-    calls: Sequence[EagerCall],
-    tolerance: Tolerance,
-) -> Recording:
-    """Run the calls on `models`, which they mutate, as they may the calls' own tensors."""
-    entries = converter._entry_points
-    shared = resolve_state(list(entries.values()))
-    buffers = {
-        shared.names[slot]: (models[entry.name], str(slot.path))
-        for entry in entries.values()
-        for slot in entry.written
-        if slot.path
-    }
-    supplied: dict[str, torch.Tensor] = {}
+class Recorder:
+    """Runs calls on `models`, which they mutate, as they may the calls' own tensors."""
 
-    def buffer_values() -> dict[str, Array]:
-        return {name: snapshot(attrgetter(path)(model)) for name, (model, path) in buffers.items()}
+    def __init__(
+        self, converter: TorchConverter, program: AIProgram, models: Mapping[str, torch.nn.Module]
+    ) -> None:
+        self._entries, self._models = converter._entry_points, models
+        self._functions = program.functions
+        self._names = resolve_state(list(self._entries.values())).names
+        self._buffers = {
+            self._names[slot]: (models[entry.name], str(slot.path))
+            for entry in self._entries.values()
+            for slot in entry.written
+            if slot.path
+        }
+        self._supplied: dict[str, torch.Tensor] = {}
+        self.initial_state = self._buffer_values()
 
-    initial, recorded = buffer_values(), []
-    for call in calls:
-        entry, model = entries[call.entry_point], models[call.entry_point]
+    def run(self, calls: Iterable[EagerCall]) -> Iterator[RecordedCall]:
+        yield from map(self._call, calls)
+        for name, entry in self._entries.items():
+            _require_unchanged(self._models[name], [s for s in entry.slots if s not in self._names])
+
+    def recording(self, calls: Iterable[EagerCall], tolerance: Tolerance) -> Recording:
+        return Recording(list(self.run(calls)), self.initial_state, tolerance)
+
+    def _call(self, call: EagerCall) -> RecordedCall:
+        entry, supplied = self._entries[call.entry_point], self._supplied
         leaves = _flatten(entry, call)
-        inputs = [snapshot(leaves[slot.leaf]) for slot in entry.inputs if slot.leaf is not None]
-        written = {shared.names[s]: leaves[s.leaf] for s in entry.written if s.leaf is not None}
+        arrays = [snapshot(leaves[slot.leaf]) for slot in entry.inputs if slot.leaf is not None]
+        inputs = dict(zip(entry.input_names, arrays, strict=True))
+        written = {self._names[s]: leaves[s.leaf] for s in entry.written if s.leaf is not None}
         # The same tensor again carries its state on; another one starts it afresh.
         given = {name: snapshot(x) for name, x in written.items() if supplied.get(name) is not x}
         supplied |= written
         with torch.no_grad():
-            results = tree_leaves(model(*call.args, **call.kwargs))
-        recorded.append(
-            RecordedCall(
-                entry.name,
-                dict(zip(entry.input_names, inputs, strict=True)),
-                name_outputs(functions[entry.name].output_names, results),
-                buffer_values() | {name: snapshot(x) for name, x in supplied.items()},
-                given,
-            )
-        )
-    for entry in entries.values():
-        _require_unchanged(models[entry.name], [s for s in entry.slots if s not in shared.names])
-    return Recording(recorded, initial, tolerance)
+            results = tree_leaves(self._models[entry.name](*call.args, **call.kwargs))
+        if not call.checked:
+            return RecordedCall(entry.name, inputs, {}, {}, given, checked=False)
+        outputs = name_outputs(self._functions[entry.name].output_names, results)
+        state = self._buffer_values() | {name: snapshot(x) for name, x in supplied.items()}
+        return RecordedCall(entry.name, inputs, outputs, state, given)
 
-
-def record_source(
-    source: Source, converter: TorchConverter, count: int, tolerance: Tolerance
-) -> tuple[AIProgram, Recording]:
-    """Convert a source, and record `count` calls with its example inputs."""
-    if source.exported.example_inputs is None:
-        raise ConversionError("the program was saved without example inputs to compare on")
-    program = converter.add_exported_program(source.exported).to_coreai()
-    models = {"main": source.exported.module() if source.model is None else source.model}
-    calls = [EagerCall("main", *source.exported.example_inputs)] * count
-    return program, record(converter, program.functions, models, calls, tolerance)
+    def _buffer_values(self) -> dict[str, Array]:
+        return {k: snapshot(attrgetter(path)(model)) for k, (model, path) in self._buffers.items()}
 
 
 def name_outputs(names: Sequence[str], results: Sequence[Any]) -> dict[str, Array]:

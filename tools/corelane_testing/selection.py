@@ -35,19 +35,24 @@ def units_of(item: pytest.Item) -> list[str]:
 def apply_unit_markers(item: pytest.Item) -> None:
     for name in ("skip_on_unit", "xfail_on_unit"):
         for marker in item.iter_markers(name):
-            from corelane.units import all_kinds
-
             options = {"reason", "raises"} if name == "xfail_on_unit" else {"reason"}
-            units_are_valid = marker.args and all(unit in all_kinds() for unit in marker.args)
-            if not (
-                units_are_valid and marker.kwargs.get("reason") and set(marker.kwargs) <= options
-            ):
+            has_reason = marker.kwargs.get("reason") and set(marker.kwargs) <= options
+            if not (has_reason and _are_units(marker.args)):
+                from corelane.units import all_kinds
+
                 raise pytest.UsageError(
                     f"{item.nodeid}: write {name}(*units, reason=...), with a reason and with "
-                    f"units among {', '.join(all_kinds())}"
+                    f"units among those of --compute-unit-kind, such as {', '.join(all_kinds())}"
                 )
             if hit := [unit for unit in units_of(item) if unit in marker.args]:
                 settings = {**marker.kwargs, "reason": f"on {hit[0]}: {marker.kwargs['reason']}"}
                 is_skip = name == "skip_on_unit"
                 mark = pytest.mark.skip if is_skip else pytest.mark.xfail(strict=True)
                 item.add_marker(mark(**settings))
+
+
+def _are_units(names: tuple[object, ...]) -> bool:
+    try:
+        return bool(names) and all(_parse(str(name)) == [name] for name in names)
+    except pytest.UsageError:
+        return False

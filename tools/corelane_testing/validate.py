@@ -5,18 +5,19 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 import anyio
 
-from corelane import AIProgram
+from corelane import AIModelAsset, AIProgram
 from corelane.runtime import StorageKind
 from corelane_testing import context
-from corelane_testing.compare import Tolerance
+from corelane_testing.compare import MismatchError, Tolerance
 from corelane_testing.helpers import TemporaryModelAsset, print_graph
-from corelane_testing.recording import replay, require_match
+from corelane_testing.recording import Recording, replay, require_match
 from corelane_testing.scenario import Call
+from corelane_testing.sessions import other_than
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 Validation = Coroutine[Any, Any, None]
 Names = Sequence[str] | Mapping[str, Sequence[str]] | None
+
+_SMALL_OPS, _SMALL_BYTES = 300, 16_000_000
 
 
 def _must_be_awaited(function: Callable[P, Validation]) -> Callable[P, Validation]:
@@ -134,9 +137,36 @@ async def validate_numerical_output(
     backing = StorageKind.METAL if metal_inputs else StorageKind.BYTES
     with TemporaryModelAsset(program) as asset:
         for unit in test.units:
-            require_match(await replay(asset, recording, unit, backing), unit)
+            try:
+                require_match(await replay(asset, recording, unit, backing), unit)
+            except MismatchError as error:
+                suspects = converter, asset, recording, unit, run_optimize_passes
+                test.explanations[error] = partial(_explain, *suspects)
+                raise
     if test.keeps_recordings:
         test.recordings.append((program, recording))
+
+
+def _explain(
+    converter: TorchConverter | None,
+    asset: AIModelAsset,
+    recording: Recording,
+    unit: str,
+    optimized: bool,
+    at_any_cost: bool,
+) -> str:
+    """Put off until the test has failed for good, as an expected failure needs no explaining."""
+    from corelane_testing.locating import search, verdicts
+
+    module = asset._module
+    weights = sum(array.nbytes for array in module.resources.values())
+    if not at_any_cost and (sum(1 for _ in module.walk()) > _SMALL_OPS or weights > _SMALL_BYTES):
+        return "The model is large: run pytest with --locate to find the first wrong op."
+    if converter:
+        outcome = search.search_conversion(converter, asset, recording, unit, optimized)
+    else:
+        outcome = search.search_asset(asset, recording, unit, other_than(unit))
+    return verdicts.describe(outcome, recording.tolerance, "").summary
 
 
 def _scenario(

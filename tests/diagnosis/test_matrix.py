@@ -1,0 +1,130 @@
+import shutil
+import zipfile
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from corelane.errors import InputError
+from corelane_testing import replay, run_matrix
+from corelane_testing.matrices.cells import read_cells
+from tests.support import ROOT
+
+pytestmark = pytest.mark.unit_independent
+
+EXAMPLE = (ROOT / "examples/matrix.toml").read_text()
+NAME = "<b>../a|b\x01"
+
+MATRIX = """
+units = ["cpu"]
+
+[models."<b>../a|b\\u0001"]
+source = "keyword_spotter.py:build"
+calls = "keyword_spotter.py:stream"
+precisions = ["fp16"]
+quantizations = ["none", "int8"]
+max_error = { fp16 = 1e-6, int8 = 0.9 }
+
+[models.crash]
+source = "crash.py:build"
+units = ["cpu", "interpreter"]
+
+[models.slow]
+source = "keyword_spotter.py:build"
+timeout = 0.05
+"""
+CRASH = """
+import os
+def build():
+    print("last words", file=open(__file__ + ".count", "a"))
+    print("last words", flush=True)
+    os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("my matrix [é]")
+    for name in ("keyword_spotter.py", "running_average.py"):
+        shutil.copy(ROOT / "examples" / name, folder)
+    (folder / "crash.py").write_text(CRASH)
+    return folder
+
+
+def test_cells_fail_alone_and_finished_ones_are_not_run_again(folder):
+    (file := folder / "matrix.toml").write_text(MATRIX)
+    report = run_matrix(file, output := folder / "out", workers=2, zips=True)
+    assert report.summary == "1 failed, 1 passed, 2 crashed, 1 timed out"
+    half, small, *_ = report.tables[0].rows
+    assert half[:4] == [NAME, "fp16", "cpu", "failed"]
+    assert 1e-6 < half[4] < small[4]
+    assert small[5] < half[5] < 0.6 * next(output.glob("fixtures/_b*/fp32/*.bc")).stat().st_size
+    assert min(small[6:8]) > 0
+    assert report.tables[1].rows[1][3] == "convert died of Killed\nlast words"
+    assert (folder / "crash.py.count").read_text().count("words") == 1
+
+    suite = ElementTree.parse(output / "junit.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["5", "1", "3"]
+    assert suite[0].get("classname") == "<b>../a|b\\x01"
+    assert r"| \<b\>../a\|b\\x01 | fp16 | cpu | failed |" in (output / "matrix.md").read_text()
+    (archive,) = (output / "zips").glob("*int8-cpu.zip")
+    zipfile.ZipFile(archive).extractall(folder / "unzipped")
+    assert replay(folder / "unzipped" / archive.stem, max_error=0.9)
+
+    file.write_text(MATRIX.partition("[models.crash]")[0].replace("1e-6", "0.5"))
+    made = {path: path.stat().st_mtime_ns for path in output.glob("fixtures/*/*/*")}
+    assert run_matrix(file, output).summary == "2 passed (1 finished in an earlier run)"
+    assert {path: path.stat().st_mtime_ns for path in made} == made
+
+
+def test_a_changed_model_is_another_cell(folder):
+    (file := folder / "changed.toml").write_text('[models.m]\nsource = "m.py:build"')
+    (folder / "m.py").write_text("1")
+    before = read_cells(file)[0].fingerprint()
+    (folder / "m.py").write_text("2")
+    assert read_cells(file)[0].fingerprint() != before
+
+
+def test_the_example_with_a_byte_order_mark_and_crlf(folder):
+    (file := folder / "windows.toml").write_text(EXAMPLE, "utf-8-sig", newline="\r\n")
+    limits = {(c.model[0], c.variant, c.unit): c.max_error for c in read_cells(file)}
+    assert len(limits) == 24
+    assert [limits["r", variant, "cpu"] for variant in ("fp32", "fp16")] == [None, 1e-2]
+    assert limits["r", "fp16", "neural_engine"] == 5e-2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("units", "unit", "unknown key unit"),
+        ('"gpu"', '"tpu"', "'tpu' does not exist"),
+        ('"int8"', '"int7"', "quantizations must be a list of none, "),
+        ('["fp32", "fp16"]', "[]", "precisions must be"),
+        ("calls = 3", "calls = 0", "models.running-average.calls must be"),
+        ("fp16 = 1e-2", "f16 = 1e-2", "max_error.f16 is no"),
+        ("1e-2", "nan", "must be a finite number"),
+        ("running_average.py", "absent.py", "no file for 'absent.py:build'"),
+        ("timeout = 300", "timeout 300", "line 6"),
+    ],
+)
+def test_a_mistake_is_named(folder, old, new, message):
+    (file := folder / "wrong.toml").write_text(EXAMPLE.replace(old, new))
+    with pytest.raises(InputError, match=f"wrong.toml: .*{message}"):
+        read_cells(file)
+
+
+@settings(max_examples=150, derandomize=True, database=None, deadline=None)
+@given(st.data())
+def test_any_value_is_read_or_refused(folder, data):
+    lines = EXAMPLE.splitlines()
+    at = data.draw(st.sampled_from([n for n, line in enumerate(lines) if " = " in line]))
+    values = ["[]", "[[]]", "[1]", "{}", "{a={}}", "true", "-1", "1.5", "inf", "2020-01-01"]
+    values += ['""', '"\\u0000"', '["\\u0000"]']
+    value = data.draw(st.sampled_from([*values, f'"{"x" * 5000}"', "[" * 5000]))
+    lines[at] = f"{lines[at].partition(' = ')[0]} = {value}"
+    (file := folder / "any.toml").write_text("\n".join(lines))
+    try:
+        assert read_cells(file)
+    except InputError as error:
+        assert "any.toml" in str(error)

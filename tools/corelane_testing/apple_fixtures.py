@@ -1,0 +1,43 @@
+"""Fixtures that Apple's tools dump: bytecode and the tensors of one call, with no manifest."""
+
+from pathlib import Path
+
+from corelane import AIModelAsset
+from corelane.errors import AssetError
+from corelane.ir import dtypes
+from corelane.ir.dtypes import Array
+from corelane.runtime import NDArray, NDArrayDescriptor
+from corelane.runtime.descriptors import list_names
+from corelane_testing.fixture_paths import ASSET_FILE, DATA_FILE, FINAL_STATE, INITIAL_STATE
+from corelane_testing.recording import RecordedCall, Recording
+from corelane_testing.tensor_files import TensorReader
+
+
+def load_apples(path: Path) -> tuple[AIModelAsset, Recording]:
+    """The program's signature says which key is what. A state with no value starts as zeros."""
+    asset, reader = AIModelAsset.load(path / ASSET_FILE), TensorReader(path / DATA_FILE)
+    functions = asset.program.functions
+    if not (desc := functions.get("main") or next(iter(functions.values()), None)):
+        raise AssetError(f"{path}: {ASSET_FILE} has no entry point")
+    states = [prefix + name for prefix in (INITIAL_STATE, FINAL_STATE) for name in desc._states]
+    required = [*desc._inputs, *desc._outputs]
+    if missing := [key for key in required if key not in reader.keys]:
+        raise AssetError(f"{path}: {DATA_FILE} lacks {list_names(missing)}, for {desc}")
+    if unknown := sorted(reader.keys - {*required, *states}):
+        raise AssetError(f"{path}: {DATA_FILE} has {list_names(unknown)}, unknown to {desc}")
+
+    def read(group: dict[str, NDArrayDescriptor], prefix: str = "") -> dict[str, Array]:
+        present = (name for name in group if prefix + name in reader.keys)
+        return {name: _typed(reader.read(prefix + name), group[name]) for name in present}
+
+    given = read(desc._states, INITIAL_STATE)
+    for name in desc._states.keys() - given.keys():
+        given[name] = NDArray.from_descriptor(desc._states[name]).numpy()
+    tensors = read(desc._inputs), read(desc._outputs), read(desc._states, FINAL_STATE), given
+    return asset, Recording([RecordedCall(desc.name, *tensors)], {})
+
+
+def _typed(array: Array, declared: NDArrayDescriptor) -> Array:
+    """npz has no bfloat16."""
+    stands_in = (array.dtype, declared.dtype) == (dtypes.float32, dtypes.bfloat16)
+    return array.astype(declared.dtype) if stands_in else array

@@ -1,0 +1,1 @@
+"""Models by units by precision and quantisation, each cell on its own."""

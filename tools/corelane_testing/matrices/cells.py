@@ -1,0 +1,165 @@
+"""The cells that a matrix.toml describes."""
+
+import hashlib
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from corelane.compression import PRECISIONS, SCHEMES
+from corelane.errors import CorelaneError, InputError
+from corelane.units import select_kinds
+from corelane_testing.compare import require_limits
+from corelane_testing.fixture_paths import folder_names
+
+FULL, UNQUANTIZED = "fp32", "none"
+_CHOICES = {"precisions": (FULL, *PRECISIONS), "quantizations": (UNQUANTIZED, *SCHEMES)}
+_HALF_ERROR = 5e-2
+_SETTINGS = {
+    "units": ["cpu"],
+    "precisions": [FULL],
+    "quantizations": [UNQUANTIZED],
+    "decisions": [],
+    "calls": 1,
+    "timeout": 600,
+    "max_error": {},
+}
+"""With their defaults. Each may be given for all models, or for one."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    model: str
+    precision: str
+    quantization: str
+    unit: str
+    source: str
+    calls: int | str
+    decisions: list[str]
+    max_error: float | None
+    timeout: float
+    folder: str
+    """Its model's, under the output folder."""
+
+    @property
+    def variant(self) -> str:
+        return self.precision + f"-{self.quantization}" * (self.quantization != UNQUANTIZED)
+
+    @property
+    def name(self) -> str:
+        return f"{self.folder}-{self.variant}-{self.unit.replace(':', '_')}"
+
+    def fingerprint(self, *more: object) -> str:
+        """Changes with the files that the model and its calls come from, and with `more`."""
+        digest = hashlib.sha256(
+            json.dumps([version("corelane"), self.source, self.calls, *more]).encode()
+        )
+        for reference in (self.source, self.calls):
+            if isinstance(reference, str) and (path := _file_of(reference)).is_file():
+                with path.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:16]
+
+
+def read_cells(path: Path) -> list[Cell]:
+    try:
+        return list(_cells(tomllib.loads(path.read_text("utf-8-sig")), path.absolute().parent))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text, as TOML must be") from None
+    except (ValueError, RecursionError, CorelaneError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _cells(table: dict[str, Any], root: Path) -> Iterator[Cell]:
+    models = table.pop("models", None)
+    if not (
+        isinstance(models, dict) and models and all(isinstance(m, dict) for m in models.values())
+    ):
+        raise InputError("it needs a table [models.NAME] for each model")
+    shared, folders = _settings(table, _SETTINGS, ""), folder_names(models)
+    for name, own in models.items():
+        source = own.pop("source", None)
+        if not isinstance(source, str):
+            raise InputError(f"models.{name} needs a source: a .pt2 file, or file.py:function")
+        settings = _settings(own, shared, f"models.{name}.")
+        calls = settings["calls"]
+        calls = _beside(root, calls) if isinstance(calls, str) else calls
+        axes = settings["precisions"], settings["quantizations"], select_kinds(settings["units"])
+        for precision, quantization, unit in dict.fromkeys(product(*axes)):
+            yield Cell(
+                *(name, precision, quantization, unit),
+                source=_beside(root, source),
+                calls=calls,
+                decisions=settings["decisions"],
+                max_error=_limit(settings["max_error"], precision, quantization, unit),
+                timeout=settings["timeout"],
+                folder=folders[name],
+            )
+
+
+def _settings(given: Mapping[str, Any], outer: Mapping[str, Any], scope: str) -> dict[str, Any]:
+    for key, value in given.items():
+        if key not in _SETTINGS:
+            raise InputError(f"unknown key {scope}{key}; the keys are {', '.join(_SETTINGS)}")
+        if problem := _problem(key, value):
+            raise InputError(f"{scope}{key} must be {problem}; got {value!r}")
+    settings = {**outer, **given, "max_error": {**outer["max_error"], **given.get("max_error", {})}}
+    require_limits(**{f"{scope}max_error.{k}": v for k, v in settings["max_error"].items()})
+    for key in settings["max_error"].keys() - {*_CHOICES["precisions"], *_CHOICES["quantizations"]}:
+        try:
+            select_kinds([key])
+        except CorelaneError:
+            raise InputError(
+                f"{scope}max_error.{key} is no precision, quantisation or unit"
+            ) from None
+    return settings
+
+
+def _problem(key: str, value: Any) -> str | None:
+    match key, value:
+        case "max_error", _:
+            return (
+                None if isinstance(value, dict) else "a table of precisions, quantisations or units"
+            )
+        case "calls", _:
+            is_valid = isinstance(value, str) or (type(value) is int and value > 0)
+            return None if is_valid else "a count, or file.py:function"
+        case "timeout", _:
+            return (
+                None if type(value) in (int, float) and 0 < value < 1e6 else "a number of seconds"
+            )
+        case "precisions" | "quantizations", _:
+            is_valid = isinstance(value, list) and all(name in _CHOICES[key] for name in value)
+            return None if is_valid and value else f"a list of {', '.join(_CHOICES[key])}"
+        case _, list() if all(isinstance(name, str) for name in value):
+            return None if value or key == "decisions" else "a list of one or more units"
+    return "a list of names"
+
+
+def _limit(
+    limits: Mapping[str, float], precision: str, quantization: str, unit: str
+) -> float | None:
+    """The loosest of its axes' limits. `None` leaves it to the gate's default."""
+    is_lossy = {precision: precision != FULL, quantization: quantization != UNQUANTIZED}
+    is_lossy[unit] = unit == "neural_engine"
+    chosen = [
+        limits.get(axis, _HALF_ERROR) for axis in is_lossy if axis in limits or is_lossy[axis]
+    ]
+    return max(chosen, default=None)
+
+
+def _beside(root: Path, reference: str) -> str:
+    if "\0" in reference or not _file_of(str(root / reference)).is_file():
+        raise InputError(f"there is no file for {reference!r} in {root}")
+    return str(root / reference)
+
+
+def _file_of(reference: str) -> Path:
+    file, _, _ = reference.rpartition(":")
+    return Path(file if file.endswith(".py") else reference)

@@ -1,0 +1,113 @@
+"""`run_matrix`: run the cells that are not finished, and write what all of them found."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+from corelane.assets.files import replacing
+from corelane.errors import AssetError, ExecutionError, InputError
+from corelane_testing.children import child, last_words
+from corelane_testing.matrices.cells import Cell, read_cells
+from corelane_testing.matrices.isolation import FINISHED, Workspace
+from corelane_testing.matrices.results import describe, to_junit
+from corelane_testing.reports.files import write_text
+from corelane_testing.reports.report import Report
+
+_APART = ("-c", os.devnull, "--noconftest", "--disable-plugin-autoload", "-p", "no:cacheprovider")
+"""From whatever the user has set up for their own tests."""
+
+
+def run_matrix(
+    file: str | os.PathLike[str],
+    output: str | os.PathLike[str] = "matrix-results",
+    *,
+    workers: int = 0,
+    machines: Sequence[str] = (),
+    fresh: bool = False,
+    zips: bool = False,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Report:
+    """Run a matrix.toml, and write junit.xml and matrix.md to the folder `output`.
+
+    `workers` and `machines` are pytest-xdist's `-n` and `--tx`. docs/matrix.md has the rest.
+    """
+    cells, workspace = read_cells(Path(file)), Workspace(Path(output).resolve())
+    try:
+        for cell in cells if fresh else ():
+            workspace.forget(cell)
+        pending = [c for c in cells if (workspace.result(c) or {}).get("status") not in FINISHED]
+        if pending:
+            _schedule(pending, workspace, _spread(workers, machines), on_progress)
+        lost = {"status": "crashed", "message": "its worker died, or its model's file changed"}
+        results = [(cell, workspace.result(cell) or lost) for cell in cells]
+        for cell in (cell for cell, result in results if zips and "bytes" in result):
+            _zip(workspace.fixture(cell), workspace.root / "zips" / f"{cell.name}.zip")
+    except OSError as error:
+        raise AssetError(f"cannot use {error.filename or output}: {error.strerror}") from None
+    report = describe(results, f"matrix {file}", len(cells) - len(pending))
+    write_text(workspace.root / "junit.xml", to_junit(results))
+    write_text(workspace.root / "matrix.md", report.to_markdown())
+    return report
+
+
+def _spread(workers: int, machines: Sequence[str]) -> list[str]:
+    if not workers and not machines:
+        return []
+    if not find_spec("xdist"):
+        raise InputError("several workers need pytest-xdist: pip install pytest-xdist")
+    gateways = [f"--tx={gateway}" for gateway in (*["popen"] * workers, *machines)]
+    return ["-p", "xdist.plugin", "--dist=load", "--maxschedchunk=1", *gateways]
+
+
+def _schedule(
+    cells: list[Cell],
+    workspace: Workspace,
+    options: list[str],
+    on_progress: Callable[[int, int], None],
+) -> None:
+    log = workspace.root / "pytest.log"
+    write_text(workspace.pending_file, json.dumps(list(map(asdict, cells))))
+    for cell in cells:
+        workspace.result_file(cell).unlink(missing_ok=True)
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "pytest",
+        ".",
+        *_APART,
+        "-p",
+        f"{__package__}.scheduling",
+    ]
+    command += [*options, f"--workspace={workspace.root}", f"--run-id={secrets.token_hex(8)}"]
+    with child(command, log, without="PYTEST_") as process:
+        try:
+            while process.poll() is None:
+                on_progress(sum(workspace.result_file(c).exists() for c in cells), len(cells))
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.2)
+        except KeyboardInterrupt:
+            # Passed on, so that the workers end the steps that they started.
+            os.killpg(process.pid, signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.8)
+            raise
+    if process.returncode not in (0, 1):
+        raise ExecutionError(
+            f"pytest, which schedules the cells, {last_words(process.returncode, log)}"
+        )
+
+
+def _zip(fixture: Path, path: Path) -> None:
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for file in sorted(fixture.iterdir()):
+            archive.write(file, f"{path.stem}/{file.name}")

@@ -1,0 +1,77 @@
+"""The figures by which every report says how far two tensors are apart."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from corelane.ir.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Errors are over the elements that are finite in both tensors. See docs/reports.md."""
+
+    max_error: float = 0.0
+    mean_error: float = 0.0
+    rmse: float = 0.0
+    relative_error: float = 0.0
+    """`max_error` over the largest expected magnitude; infinite if a NaN or inf is misplaced."""
+
+    mean_relative_error: float = 0.0
+    p99_relative_error: float = 0.0
+    psnr: float = math.inf
+    cosine: float = 1.0
+    sign_agreement: float = 1.0
+    top1_flips: int = 0
+    non_finite_expected: int = 0
+    non_finite_actual: int = 0
+
+
+def measure(expected: Array, actual: Array) -> Metrics:
+    """The metrics of two arrays of one shape."""
+    if expected.shape != actual.shape:
+        raise ValueError(f"shapes {list(expected.shape)} and {list(actual.shape)} differ")
+    if not expected.size:
+        return Metrics()
+    wide = np.complex128 if "c" in (expected.dtype.kind, actual.dtype.kind) else np.float64
+    want, got = np.atleast_1d(expected.astype(wide), actual.astype(wide))
+    finite = np.isfinite(want) & np.isfinite(got)
+    is_misplaced = not np.array_equal(want[~finite], got[~finite], equal_nan=True)
+    with np.errstate(all="ignore"):
+        errors = _errors(want[finite], got[finite]) if finite.any() else {}
+    return Metrics(
+        **errors | ({"relative_error": math.inf} if is_misplaced else {}),
+        sign_agreement=float(np.mean(_sign(want) == _sign(got))),
+        top1_flips=int(np.sum(want.real.argmax(-1) != got.real.argmax(-1))),
+        non_finite_expected=int(np.sum(~np.isfinite(want))),
+        non_finite_actual=int(np.sum(~np.isfinite(got))),
+    )
+
+
+def _errors(want: Array, got: Array) -> dict[str, float]:
+    error, size = np.abs(got - want), np.abs(want)
+    rmse, peak = math.sqrt(np.mean(error**2)), size.max()
+    # Without the floor, the elements that happen to lie near zero would decide both figures.
+    relative = error / np.maximum(size, size.mean() or 1)
+    norms = np.linalg.norm(want) * np.linalg.norm(got)
+    figures = {
+        "max_error": error.max(),
+        "mean_error": error.mean(),
+        "rmse": rmse,
+        "relative_error": error.max() / (peak or 1),
+        "mean_relative_error": relative.mean(),
+        "p99_relative_error": np.quantile(relative, 0.99),
+        "psnr": 20 * np.log10(peak / rmse) if rmse else math.inf,
+        "cosine": np.vdot(want, got).real / norms if norms else not error.any(),
+    }
+    return {name: float(value) for name, value in figures.items()}
+
+
+def _sign(values: Array) -> Array:
+    """NaN is a sign of its own."""
+    return np.where(np.isnan(values), 2, np.sign(values.real))
+
+
+def sign_flips(expected: Array, actual: Array) -> int:
+    return int(np.sum(_sign(expected.astype(np.float64)) != _sign(actual.astype(np.float64))))

@@ -1,0 +1,31 @@
+"""Starting a headless Chromium that reaches nothing but this machine."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from corelane.errors import UnitUnavailableError
+
+_NAMES = (
+    *("chromium", "chromium-browser", "google-chrome"),
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+)
+_OFFLINE = (
+    *("--no-first-run", "--disable-background-networking", "--disable-component-update"),
+    *("--disable-sync", "--disable-quic", "--no-proxy-server"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+)
+
+
+def chromium_command(profile: Path) -> list[str]:
+    chosen = os.environ.get("CORELANE_CHROMIUM")
+    program = next(filter(None, map(shutil.which, [chosen] if chosen else _NAMES)), None)
+    if not program:
+        raise UnitUnavailableError(
+            f"found no {chosen or 'Chromium'}: install it, or name it in CORELANE_CHROMIUM"
+        )
+    # As root it does not start with its sandbox.
+    sandbox = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    extra = shlex.split(os.environ.get("CORELANE_CHROMIUM_FLAGS", ""))
+    return [program, "--headless", f"--user-data-dir={profile}", *_OFFLINE, *sandbox, *extra]

@@ -1,0 +1,59 @@
+"""Files for one page, served to this machine alone, and what that page posts back."""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import PurePosixPath
+from threading import Thread
+
+_TYPES = {".html": "text/html", ".mjs": "text/javascript", ".wasm": "application/wasm"}
+_HEADERS = {
+    # Isolation gives WebAssembly its threads, and the page a finer clock.
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Embedder-Policy": "require-corp",
+    "Content-Security-Policy": "default-src 'self' blob: 'unsafe-eval'",
+}
+
+
+@contextmanager
+def serving(files: Mapping[str, Callable[[], bytes]], posted: dict[str, bytes]) -> Iterator[str]:
+    """Gives the address of the files, which holds a secret, against other local users."""
+    root = f"/{secrets.token_urlsafe(16)}/"
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            name = self.path.removeprefix(root)
+            if name not in files or name == self.path:
+                return self.send_error(HTTPStatus.NOT_FOUND)
+            return self._reply(files[name](), PurePosixPath(name).suffix)
+
+        def do_POST(self) -> None:
+            if not self.path.startswith(root):
+                return self.send_error(HTTPStatus.NOT_FOUND)
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            posted[self.path.removeprefix(root)] = body
+            return self._reply(b"", "")
+
+        def _reply(self, body: bytes, suffix: str) -> None:
+            self.send_response(HTTPStatus.OK)
+            kind = _TYPES.get(suffix, "application/octet-stream")
+            for name, value in {
+                **_HEADERS,
+                "Content-Type": kind,
+                "Content-Length": len(body),
+            }.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            """Requests are not news."""
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}{root}"
+        finally:
+            server.shutdown()

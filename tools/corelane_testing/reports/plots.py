@@ -1,0 +1,77 @@
+"""A plot of errors, as SVG."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element
+
+from corelane_testing.reports.markup import element
+from corelane_testing.reports.report import Plot, Point, format_value
+
+_WIDTH, _HEIGHT = 960, 250
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 940, 24, 212
+_COLOURS = ("#2563eb", "#d97706", "#059669", "#9333ea", "#db2777", "#64748b")
+
+
+@dataclass(frozen=True)
+class _Axes:
+    first: int
+    last: int
+    low: int
+    high: int
+    """Powers of ten. Only zero is drawn at `low`, and only infinity at `high`."""
+
+    @staticmethod
+    def around(points: list[Point]) -> "_Axes":
+        powers = [math.log10(p.y) for p in points if 0 < p.y < math.inf] or [-7]
+        xs = [point.x for point in points]
+        low, high = math.floor(min(powers)) - 1, math.ceil(max(powers)) + 1
+        return _Axes(min(xs), max(xs), low, high)
+
+    def x(self, position: int) -> float:
+        share = (position - self.first) / (self.last - self.first or math.inf)
+        return round(_LEFT + 8 + share * (_RIGHT - _LEFT - 16), 1)
+
+    def y(self, error: float) -> float:
+        power = min(self.high, math.log10(error)) if error else self.low
+        return round(_BOTTOM - (power - self.low) / (self.high - self.low) * (_BOTTOM - _TOP), 1)
+
+
+def draw(plot: Plot) -> list[Element]:
+    """The picture and its legend."""
+    axes = _Axes.around([point for points in plot.series.values() for point in points])
+    parts, legend = list(_frame(axes, plot.x_label)), []
+    for index, (name, points) in enumerate(plot.series.items()):
+        colour = _COLOURS[index % len(_COLOURS)]
+        is_sparse = len(points) < 100
+        if is_sparse:
+            line = " ".join(f"{axes.x(p.x)},{axes.y(p.y)}" for p in points)
+            parts.append(element("polyline", points=line, fill="none", stroke=colour))
+        for point in points:
+            tip = element("title", f"{point.label or name}: {format_value(point.y)}")
+            at = {"cx": axes.x(point.x), "cy": axes.y(point.y), "r": 3 if is_sparse else 1.7}
+            parts.append(element("circle", [tip], fill=colour, **at))
+        legend.append(element("span", name, style=f"border-color:{colour}"))
+    if mark := plot.mark:
+        x, is_left = axes.x(mark.x), axes.x(mark.x) < _WIDTH / 2
+        parts += [
+            element("line", x1=x, x2=x, y1=_TOP - 16, y2=_BOTTOM, class_="mark"),
+            _text(mark.label, x + (6 if is_left else -6), 16, "start" if is_left else "end", "bad"),
+        ]
+    picture = element("svg", parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img")
+    return [picture, element("p", legend, class_="legend")]
+
+
+def _frame(axes: _Axes, x_label: str) -> Iterator[Element]:
+    powers = range(axes.low + 1, axes.high, math.ceil((axes.high - axes.low) / 9))
+    levels = {"0": 0, **{f"1e{power}": 10.0**power for power in powers}, "inf": math.inf}
+    for label, level in levels.items():
+        yield element("line", x1=_LEFT, x2=_RIGHT, y1=axes.y(level), y2=axes.y(level))
+        yield _text(label, _LEFT - 6, axes.y(level) + 4, "end")
+    for x in range(axes.first, axes.last + 1, math.ceil((axes.last - axes.first + 1) / 16)):
+        yield _text(str(x), axes.x(x), _BOTTOM + 16, "middle")
+    yield _text(x_label, (_LEFT + _RIGHT) / 2, _HEIGHT - 4, "middle")
+
+
+def _text(text: str, x: float, y: float, anchor: str, style: str = "") -> Element:
+    return element("text", text, x=x, y=y, text_anchor=anchor, class_=style)
