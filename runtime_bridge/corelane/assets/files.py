@@ -1,6 +1,7 @@
 """Mapping files, and replacing files and folders so that no reader sees half of one."""
 
 import ctypes
+import errno
 import mmap
 import os
 import shutil
@@ -22,7 +23,7 @@ _EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
 def map_file(path: Path) -> Array:
     """The file's bytes, read-only. They stay valid if the file is replaced or deleted."""
     if path.exists() and not path.is_file():  # Opening a pipe would wait for a writer.
-        raise OSError("it is not a regular file")
+        raise OSError(errno.EINVAL, "it is not a regular file")
     with path.open("rb") as file:
         is_empty = os.fstat(file.fileno()).st_size == 0
         data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
