@@ -141,7 +141,7 @@ def _k_means(ordered: Array, count: int) -> Array:
         cuts[1:-1] = x.searchsorted(_borders(centers))
         sizes = cuts[1:] - cuts[:-1]
         np.divide(sums[cuts[1:]] - sums[cuts[:-1]], sizes, out=centers, where=sizes > 0)
-    return centers
+    return np.asarray(centers)
 
 
 Scheme = Linear | Palette
