@@ -40,4 +40,4 @@ def _hint(pattern: str, paths: Collection[str]) -> str:
     if close := difflib.get_close_matches(pattern, sorted(endings | parts), 1):
         return f"did you mean {close[0]!r}?"
     listed = ", ".join(known[:4]) + (", ..." if len(known) > 4 else "")
-    return f"there are {listed}" if known else "the program names none"
+    return f"there are {listed}" if known else "the program has none"
