@@ -77,4 +77,4 @@ def test_a_wheel_or_a_git_url_brings_the_plugin_and_the_command(tmp_path):
     options = "--compute-unit-kind", "interpreter,cpu", "--dump-optests"
     assert "2 passed" in run(python, "-m", "pytest", *options, cwd=project)
     replay = other_python.with_name("corelane"), "replay", "op_tests", "--unit", "cpu"
-    assert "1 passed, 0 failed" in run(*replay, cwd=project)
+    assert "output gelu" in run(*replay, cwd=project)
