@@ -4,26 +4,43 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _SETTLE_SECONDS = 0.03
 """Thread pools spin for a while after a call, and would slow whoever runs next."""
+
+
+def alternate(measures: Mapping[str, Callable[[], T]], rounds: int) -> dict[str, list[T]]:
+    """What each returns, by round. Each round starts with the next of them."""
+    results: dict[str, list[T]] = {name: [] for name in measures}
+    names = list(measures)
+    for round_ in range(rounds):
+        first = round_ % len(names)
+        for name in names[first:] + names[:first]:
+            time.sleep(_SETTLE_SECONDS)
+            results[name].append(measures[name]())
+    return results
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def take_turns(
     contenders: Mapping[str, Callable[[], object]], rounds: int
 ) -> dict[str, list[float]]:
     """Seconds by contender and round. Each turn is a call to warm the caches, then a timed one."""
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    names = list(contenders)
-    for round_ in range(rounds):
-        first = round_ % len(names)
-        for name in names[first:] + names[:first]:
-            time.sleep(_SETTLE_SECONDS)
-            contenders[name]()
-            start = time.perf_counter()
-            contenders[name]()
-            seconds[name].append(time.perf_counter() - start)
-    return seconds
+
+    def turn(work: Callable[[], object]) -> float:
+        work()
+        return seconds_of(work)
+
+    return alternate({name: partial(turn, work) for name, work in contenders.items()}, rounds)
 
 
 @dataclass(frozen=True)
@@ -37,10 +54,19 @@ class Speedup:
     def ratio(self) -> float:
         return statistics.median(self.theirs) / statistics.median(self.ours)
 
+    def with_times(self) -> str:
+        return f"{self}, {_duration(self.ours)} to {_duration(self.theirs)}"
+
     def __str__(self) -> str:
         ratios = [theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True)]
-        low, _, high = statistics.quantiles(ratios, n=4)
+        low, _, high = statistics.quantiles(ratios, n=4, method="inclusive")
         return f"{self.ratio:.2f}x ({low:.2f}-{high:.2f})"
+
+
+def _duration(seconds: Sequence[float]) -> str:
+    median = statistics.median(seconds)
+    scale, unit = (1, "s") if median >= 1 else (1e3, "ms") if median >= 1e-3 else (1e6, "µs")
+    return f"{scale * median:.3g} {unit}"
 
 
 def milliseconds(seconds: Sequence[float]) -> str:

@@ -125,6 +125,15 @@ async def test_a_death_is_reported_with_its_last_words(tmp_path):
         await require_apples_answer(path)
 
 
+async def test_a_setting_may_be_a_formula_of_constants(tmp_path):
+    lines = [
+        "%one = coreai.constant dense<1> : tensor<1xsi32>",
+        '%axes = "coreai.add"(%one, %one) : (tensor<1xsi32>, tensor<1xsi32>) -> tensor<1xsi32>',
+        f"%r = coreai.reverse %x, %axes : ({T}, tensor<1xsi32>) -> {T}",
+    ]
+    await require_apples_answer(written_by_apple(graph(lines, ["1x2x5x6xf32"]), tmp_path))
+
+
 def composite(name, inputs, attrs):
     """Whatever its name says, its body is a softmax over the last axis."""
     names = ", ".join(f'"{label}"' for label in inputs)

@@ -44,7 +44,9 @@ def _is_our_attention(operands: Sequence[Tensor], composite: Composite) -> bool:
     if len(operands) < 3 or any(x.ndim != 4 for x in operands[:3]):
         return False
     query, key, value = (x.shape for x in operands[:3])
-    # Nothing but the body says which corner a causal mask starts from.
+    # Nothing but the body says which corner a causal mask starts from, or if a mask replaces it.
     is_square = query[2] is not None and query[2] == key[2]
     is_banded = composite.attrs.get("is_causal") or composite.attrs.get("window_size")
-    return query[0] == key[0] and key[:2] == value[:2] and (is_square or not is_banded)
+    if is_banded and (not is_square or "attn_mask" in composite.input_names):
+        return False
+    return query[0] == key[0] and key[:2] == value[:2]

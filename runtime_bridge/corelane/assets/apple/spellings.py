@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise, product
-from typing import Any, TypeAlias
+from itertools import accumulate, pairwise, product, takewhile
+from typing import Any, TypeAlias, cast
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from corelane.errors import IRError
 from corelane.ir import builder as b
 from corelane.ir import dtypes, ops
 from corelane.ir.builder import Size, Tensor
 from corelane.ir.builder.core import emit, refine, size_vector
+from corelane.ir.dtypes import Array
 from corelane.ir.ops.base import Operand
 from corelane.ir.types import Spec, normalize_axis
+from corelane.units.interpreter.kernels import KERNELS, evaluate
 
 Spelling: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
 """Takes the operands and, by keyword, `mode` and `results`. `None` asks for the op as it is."""
@@ -43,6 +46,8 @@ def build(name: str, operands: list[Tensor], results: list[Spec], mode: str | No
 
 def _as_accepted(x: Tensor, kind: Operand) -> Tensor:
     """The dialect has indices and sizes of several widths and signs, and we one for each use."""
+    if kind.constant and not kind.stored and (values := _computed(x.value)) is not None:
+        x = b.constant(values)
     if x.dtype in kind.dtypes or not kind.dtypes <= _INDEX_TYPES or x.dtype not in dtypes.INTEGER:
         return x
     (dtype,), literal = kind.dtypes, ops.literal_of(x.value)
@@ -54,9 +59,21 @@ def spelling(*names: str) -> Callable[[Spelling], None]:
 
 
 def _known(x: Tensor) -> Any:
-    if (literal := ops.literal_of(x.value)) is None:
+    if (values := _computed(x.value)) is None:
         raise IRError("corelane needs its settings to be constants")
-    return literal.tolist()
+    return values.tolist()
+
+
+def _computed(value: SSAValue) -> Array | None:
+    """A setting may be left as a small formula of literals."""
+    op = value.owner
+    if not isinstance(op, ops.Op) or type(op) not in KERNELS:
+        return ops.literal_of(value)
+    if isinstance(op, ops.GetShape):
+        sizes = op.known_elements()
+        return None if None in sizes else np.array(sizes, np.uint32)
+    operands = list(takewhile(lambda x: x is not None, map(_computed, op.operands)))
+    return evaluate(op, cast(list[Array], operands)) if len(operands) == len(op.operands) else None
 
 
 def _sizes(vector: Tensor) -> list[Size]:
