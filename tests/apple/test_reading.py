@@ -125,13 +125,18 @@ async def test_a_death_is_reported_with_its_last_words(tmp_path):
         await require_apples_answer(path)
 
 
-async def test_a_setting_may_be_a_formula_of_constants(tmp_path):
+async def test_a_setting_may_be_computed_from_an_argument_of_a_composite(tmp_path):
+    axes, fields = "tensor<1xsi32>", 'input_names = ["x", "n"], op_attrs = {}, output_names = ["y"]'
+    callee = f"""coreai.graph private noinline @f(%x: {T}, %n: {axes}) -> {T}
+        attributes {{composite_decl = #coreai.composite_declaration<"flip" = {{{fields}}}>}} {{
+      %axes = "coreai.add"(%n, %n) : ({axes}, {axes}) -> {axes}
+      %y = coreai.reverse %x, %axes : ({T}, {axes}) -> {T}
+      coreai.output %y : {T} }}"""
     lines = [
-        "%one = coreai.constant dense<1> : tensor<1xsi32>",
-        '%axes = "coreai.add"(%one, %one) : (tensor<1xsi32>, tensor<1xsi32>) -> tensor<1xsi32>',
-        f"%r = coreai.reverse %x, %axes : ({T}, tensor<1xsi32>) -> {T}",
+        f"%one = coreai.constant dense<1> : {axes}",
+        f"%r = coreai.invoke @f(%x, %one) : ({T}, {axes}) -> {T}",
     ]
-    await require_apples_answer(written_by_apple(graph(lines, ["1x2x5x6xf32"]), tmp_path))
+    await require_apples_answer(written_by_apple(callee + graph(lines, ["1x2x5x6xf32"]), tmp_path))
 
 
 def composite(name, inputs, attrs):

@@ -29,21 +29,37 @@ assert "torch" not in sys.modules
 """
 
 
-class BeyondFp16(Exception):
-    """Raised only for the last unit, so that an xfail on it hides nothing on the others."""
+WITH_APPLE_ALONE = """
+import asyncio, sys
+import numpy as np
+from coreai.authoring import AIModelAsset
+from coreai.runtime import NDArray
+
+async def main():
+    async with AIModelAsset.load("apple.aimodel").executable() as model:
+        function = model.load_function("main")
+        desc = function.desc
+        inputs = {
+            name: NDArray(x.astype(desc.input_descriptor(name=name).dtype))
+            for name, x in np.load("in.npz").items()
+        }
+        states = {name: desc.state_descriptor(name=name) for name in desc.state_names}
+        state = {name: NDArray(np.zeros(s.shape, s.dtype)) for name, s in states.items()}
+        (output,) = (await function(inputs, state)).values()
+        np.save("apple", output.numpy())
+
+asyncio.run(main())
+assert not {"corelane", "torch"} & set(sys.modules)
+"""
 
 
-OVERFLOWS = pytest.mark.xfail(raises=BeyondFp16, reason="it overflows fp16 on neural_engine")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[OVERFLOWS] * (n == "smollm2_decode")) for n in WORKLOADS]
-)
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_workload_matches_eager(name, tmp_path):
     workload = WORKLOADS[name]()
     program = TorchConverter().add_exported_program(workload.export()).to_coreai()
     program.optimize()
     program.save_asset(tmp_path / "model.aimodel")
+    program.save_asset(tmp_path / "apple.aimodel", format="apple")
     np.savez(tmp_path / "in.npz", **workload.inputs)
     with torch.no_grad():
         expected = workload.model(**workload.inputs).numpy()
@@ -51,13 +67,14 @@ def test_workload_matches_eager(name, tmp_path):
     units = ["interpreter", "cpu", "gpu", "neural_engine"]
     done = run_python("-c", RUNNER, *units, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-    for unit in units:
+    done = run_python("-c", WITH_APPLE_ALONE, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    for unit in [*units, "apple"]:
         actual = np.load(tmp_path / f"{unit}.npy")
         assert actual.shape == expected.shape
         error = np.abs(actual - expected) / np.abs(expected).max()
         if unit == "neural_engine":
-            if not (psnr := -20 * np.log10(np.sqrt(np.mean(error**2)))) >= 40:
-                raise BeyondFp16(f"the PSNR is {psnr:.0f} dB")
+            assert -20 * np.log10(np.sqrt(np.mean(error**2))) >= 40
         else:
             assert error.max() <= 1e-4, unit
 

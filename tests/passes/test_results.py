@@ -40,7 +40,9 @@ async def results(program, inputs):
     return {name: array.numpy() for name, array in (outputs | state).items()}
 
 
-@pytest.mark.parametrize("name", [*(n for n in PASSES if not n.startswith("raise-")), None])
+@pytest.mark.parametrize(
+    "name", [*(n for n in PASSES if not n.startswith(("raise-", "trim-"))), None]
+)
 async def test_a_pass_changes_the_program_but_not_its_results(name):
     original, inputs = example()
     program = AIProgram(original._module.clone())

@@ -8,7 +8,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from corelane.passes.trim_attention import trim_attention
 from corelane.runtime import SpecializationOptions
 from corelane.units.cpu import pages
 from corelane.units.cpu.export import to_onnx
@@ -49,8 +48,7 @@ Q, K, V = torch.randn(2, 4, 2, 8), torch.randn(2, 2, 40, 8), torch.randn(2, 2, 4
 
 def test_attention_reads_only_as_far_as_its_mask_sees():
     program = optimized(over_a_cache, Q, K, V, torch.ones(2, 40, dtype=torch.bool))
-    trim_attention(program._module)
-    program.optimize(["dead-code"])
+    program.optimize(["trim-attention", "dead-code"])
     checks = """
         // CHECK-LABEL: @main
         // CHECK: coreai.reduce_max
@@ -65,7 +63,7 @@ def test_attention_reads_only_as_far_as_its_mask_sees():
 def test_attention_among_as_many_queries_as_keys_is_not_trimmed():
     program = optimized(over_a_cache, K, K + 1, V, torch.ones(40, 40, dtype=torch.bool))
     before = str(program)
-    trim_attention(program._module)
+    program.optimize(["trim-attention"])
     assert str(program) == before
 
 

@@ -14,6 +14,7 @@ from corelane.passes.raise_attention import raise_attention
 from corelane.passes.raise_gelu import raise_gelu
 from corelane.passes.raise_rms_norm import raise_rms_norm
 from corelane.passes.raise_rope import raise_rope
+from corelane.passes.trim_attention import trim_attention
 
 PASSES: dict[str, Callable[[Module], None]] = {
     "dead-code": eliminate_dead_code,
@@ -26,6 +27,7 @@ PASSES: dict[str, Callable[[Module], None]] = {
     "raise-gelu": raise_gelu,
     "raise-attention": raise_attention,
     "simplify-attention": simplify_attention,
+    "trim-attention": trim_attention,
 }
 
 PIPELINE = (

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from corelane.ir import builder as b
+from corelane.ir import dtypes, ops
 from corelane.ir.builder import Tensor
 from corelane.ir.header import Composite
 
@@ -22,9 +23,12 @@ _OURS: dict[str, Callable[..., Any]] = {
 def rebuild_known(
     composite: Composite, operands: Sequence[Tensor], inline: Callable[[], Sequence[Tensor]]
 ) -> Sequence[Tensor] | None:
-    """`None` if no unit has a kernel of this name. A variant that they lack is inlined."""
+    """`None` if it can stay as it is. A variant of ours that the kernels lack is inlined."""
     if composite.name not in _OURS:
-        return None
+        # Its pools take their windows as arguments, which our ops need to see as constants.
+        literals = (x for x in operands if ops.literal_of(x.value) is not None)
+        takes_settings = any(x.dtype in dtypes.INTEGER and x.ndim == 1 for x in literals)
+        return inline() if takes_settings else None
     arguments: dict[str, Any] = dict(zip(composite.input_names, operands, strict=True))
     arguments |= {key: value for key, value in composite.items if key != "version"}
     if composite.attrs.get("version") != 1:

@@ -15,7 +15,7 @@ from corelane.assets.apple.writer import REFERENCE_COMMENT
 from corelane.errors import IRError
 from corelane.ir import dtypes, location, ops
 from corelane.ir.builder import Tensor
-from corelane.ir.builder.control_flow import _typed as with_type
+from corelane.ir.builder.control_flow import with_shape
 from corelane.ir.builder.core import Builder, current
 from corelane.ir.builder.quantization import stored
 from corelane.ir.dtypes import Array
@@ -223,7 +223,7 @@ class _Reader:
         finally:
             self._depth -= 1
         values = [
-            x.value for x in map(with_type, operands, (spec_of(a).shape for a in graph.body.args))
+            x.value for x in map(with_shape, operands, (spec_of(a).shape for a in graph.body.args))
         ]
         results = [value.type for value in graph.returned]
         return current().insert(ops.Invoke.of(graph.header.name, values, results))
@@ -285,4 +285,4 @@ class _Reader:
 
 
 def _as_declared(values: Sequence[Tensor], types: Sequence[str]) -> list[SSAValue]:
-    return [with_type(x, _spec(text).shape).value for x, text in zip(values, types, strict=True)]
+    return [with_shape(x, _spec(text).shape).value for x, text in zip(values, types, strict=True)]

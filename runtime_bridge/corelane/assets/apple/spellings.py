@@ -46,7 +46,8 @@ def build(name: str, operands: list[Tensor], results: list[Spec], mode: str | No
 
 def _as_accepted(x: Tensor, kind: Operand) -> Tensor:
     """The dialect has indices and sizes of several widths and signs, and we one for each use."""
-    if kind.constant and not kind.stored and (values := _computed(x.value)) is not None:
+    is_setting = kind.sizes or (kind.constant and not kind.stored)
+    if is_setting and (values := _computed(x.value)) is not None:
         x = b.constant(values)
     if x.dtype in kind.dtypes or not kind.dtypes <= _INDEX_TYPES or x.dtype not in dtypes.INTEGER:
         return x

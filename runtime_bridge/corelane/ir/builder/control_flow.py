@@ -28,7 +28,7 @@ def cond(
     shapes = [_either(x.shape, y.shape) for x, y in zip(*results, strict=True)]
     for branch, values in zip(branches, results, strict=True):
         with branch.active():
-            branch.insert(ops.Yield.assemble([x.value for x in map(_typed, values, shapes)]))
+            branch.insert(ops.Yield.assemble([x.value for x in map(with_shape, values, shapes)]))
     types = [tensor_type(Spec(shape, x.dtype)) for shape, x in zip(shapes, results[0], strict=True)]
     regions = [Region(branch.block) for branch in branches]
     return builder.insert(ops.If.assemble([flag.value], types, regions=regions))
@@ -46,7 +46,7 @@ def while_loop(
         head.insert(ops.Condition.assemble([flag.value, *head.block.args]))
     with body.active():
         values = zip(step(*map(Tensor, body.block.args)), initial, strict=True)
-        body.insert(ops.Yield.assemble([_typed(new, old.shape).value for new, old in values]))
+        body.insert(ops.Yield.assemble([with_shape(new, old.shape).value for new, old in values]))
     regions = [Region(head.block), Region(body.block)]
     return builder.insert(ops.While.assemble([x.value for x in initial], types, regions=regions))
 
@@ -73,7 +73,7 @@ def _either(a: Shape, b: Shape) -> Shape:
     return tuple(m if m == n else None for m, n in zip(a, b, strict=True))
 
 
-def _typed(x: Tensor, shape: Shape) -> Tensor:
+def with_shape(x: Tensor, shape: Shape) -> Tensor:
     """`x` with exactly this static shape, be that more or less than is known of it."""
     x = refine(x, shape)
     if x.shape == shape:
