@@ -25,17 +25,22 @@ conformance: $(READY)
 	$(PYTEST) tests/conformance --every-sample --support-table docs/op-support.md
 
 bench: $(READY) $(PEERS)
-	$(BIN)/python -m benchmarks.cpu_speed
+	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.compression
+	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.gpu_speed
 	$(BIN)/python -m benchmarks.emulation_speed
 	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.op_test_speed
 
 reference: $(READY)
 	$(BIN)/python -m tests.op_reference > docs/ops.md
+	$(BIN)/python -m tests.api_reference > docs/api.md
 
-# Apart from the environment, so that nothing else can come to depend on a peer.
+# Apart from the environment, so that nothing else can come to depend on a peer. Without its
+# dependencies, OpenVINO has no telemetry.
 $(PEERS): | $(READY)
-	$(BIN)/python -m pip install --quiet --no-deps --target $@ coreai-torch==0.4.3 strenum
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ \
+		coreai-torch==0.4.3 strenum openvino==2026.5.1 gguf==0.19.0
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

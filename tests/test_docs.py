@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests import op_reference
+from tests import api_reference, op_reference
 from tests.support import ROOT, run_python
 
 pytestmark = pytest.mark.unit_independent
@@ -32,5 +32,6 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_op_reference_is_current():
-    assert (ROOT / "docs/ops.md").read_text() == op_reference.page(), "run `make reference`"
+@pytest.mark.parametrize(("name", "writer"), [("ops", op_reference), ("api", api_reference)])
+def test_the_reference_is_current(name, writer):
+    assert (ROOT / f"docs/{name}.md").read_text() == writer.page(), "run `make reference`"

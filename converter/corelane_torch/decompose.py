@@ -94,6 +94,8 @@ def _with_cloned_sources(program: ExportedProgram) -> ExportedProgram:
 def _needs_rewriting(node: Node) -> bool:
     if node.target is torch.ops.higher_order.wrap_with_autocast:
         return bool(node.args[2])
+    if node.target is torch.ops.export.access_subclass_inner_tensor.default:
+        return True  # Retracing unwraps a weight that is a tensor subclass, as torchao's are.
     if node.target in _UPDATE_STATISTICS:
         return bool(node.args[5]) and node.args[3] is not None
     # Lowerings are functional, so an in-place op that has one changes no values.

@@ -21,6 +21,12 @@ def summarize(module: Module) -> dict[str, Any]:
     }
 
 
+def op_label(module: Module, op: ops.Op) -> str:
+    """A composite's name, or an op's without the dialect."""
+    composite = module.composite_of(op)
+    return composite.name if composite else op.name.rpartition(".")[2]
+
+
 def _function(module: Module, graph: ops.Graph) -> dict[str, Any]:
     def describe(names: Any, values: Any) -> list[dict[str, Any]]:
         specs = zip(names, map(spec_of, values), strict=True)
@@ -30,11 +36,7 @@ def _function(module: Module, graph: ops.Graph) -> dict[str, Any]:
     arguments = describe(header.argument_names, graph.body.args)
     for dim in map(asdict, header.dims):
         arguments[dim.pop("argument")].setdefault("dims", []).append(dim)
-    names = (
-        composite.name if (composite := module.composite_of(op)) else op.name.rpartition(".")[2]
-        for op in walk(graph.body)
-        if not isinstance(op, _BOOKKEEPING)
-    )
+    names = (op_label(module, op) for op in walk(graph.body) if not isinstance(op, _BOOKKEEPING))
     return {
         "inputs": arguments[count:],
         "states": arguments[:count],

@@ -6,6 +6,8 @@ import pytest
 from corelane.assets.apple import writer
 from corelane.errors import ExecutionError, UnitUnavailableError
 from corelane.ir import builder as b
+from corelane.ir import ops
+from corelane.ir.builder.core import emit
 from corelane.ir.types import Spec
 from corelane.runtime import SpecializationOptions
 from corelane_testing import TemporaryModelAsset, compare_outputs
@@ -34,7 +36,14 @@ def scatter_of_what_is_selected(x):
     return b.scatter(x, [at], b.take(x, at, 0))
 
 
+def narrow_scale(x):
+    codes, zeros = np.int8([[1, 2], [3, 4]]), np.zeros((2, 1))
+    parts = codes, np.float16([[0.5], [2]]), zeros.astype(np.int8), zeros.astype(np.float32)
+    return emit(ops.BlockwiseShiftScale, *map(b.constant, parts)) + x
+
+
 AVOIDED = {
+    "a narrow scale": (narrow_scale, MATRIX[:2, :2].copy()),
     "a complex constant": (lambda x: x * 2j, np.complex64([1, 1j])),
     "complex padding": (lambda x: b.pad(x, [(1, 1)]), np.complex64([1, 1j])),
     "a cast that wraps": (lambda x: x.astype(np.int8), np.int32([300, -200])),

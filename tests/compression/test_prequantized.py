@@ -8,7 +8,6 @@ from torchao.quantization import Int8WeightOnlyConfig, IntxWeightOnlyConfig, Per
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
-from corelane_torch import TorchConverter
 from tests.compression.common import UNITS, allowed, call, error, load, run
 from tests.support import convert
 
@@ -32,8 +31,7 @@ def layers():
 def test_torchao_weights_stay_compressed(config, bits):
     model, x = layers(), torch.randn(3, 64)
     quantize_(model, config)
-    exported = torch.export.export(model, (x,)).run_decompositions({})
-    (program := TorchConverter().add_exported_program(exported).to_coreai()).optimize()
+    (program := convert(model, x)).optimize()
     weights = program._module.resources
     sizes = sorted(weights.packed(name).data.size for name in weights)
     assert sizes[-2:] == [64 * 96 * bits // 8] * 2

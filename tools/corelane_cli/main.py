@@ -9,7 +9,7 @@ import warnings
 import typer
 
 from corelane.errors import CorelaneError
-from corelane_cli import assets, comparing, converting, diagnosing, linting
+from corelane_cli import assets, comparing, converting, diagnosing, linting, profiling
 from corelane_testing.compare import MismatchError
 
 _GRACE_SECONDS = 1
@@ -28,6 +28,7 @@ for command in (
     comparing.replay,
     *diagnosing.COMMANDS,
     linting.lint,
+    profiling.profile,
 ):
     app.command()(command)
 

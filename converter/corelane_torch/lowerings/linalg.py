@@ -106,7 +106,7 @@ def logdet(x: Tensor) -> Tensor:
     return b.where(direction < 0, float("nan"), size)
 
 
-@lowers(aten.linalg_cholesky.default, aten.cholesky.default)
+@lowers(aten.linalg_cholesky.default, "aten.cholesky.default")
 def cholesky(x: Tensor, upper: bool = False) -> Tensor:
     count = b.size(x, -1)
     rows = b.arange(count)

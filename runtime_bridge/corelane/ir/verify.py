@@ -108,7 +108,7 @@ def _verify_references(module: Module, op: ops.Op) -> None:
                 f"its types are not those of @{op.callee}",
             )
     elif isinstance(op, ops.Constant) and op.resource and op.resource in module.resources:
-        stored = Spec.of(module.resources[op.resource])
+        stored = module.resources.packed(op.resource).spec
         require(stored == spec_of(op.result), f"the resource {op.resource} is a {stored}")
 
 

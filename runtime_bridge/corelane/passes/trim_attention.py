@@ -5,6 +5,8 @@ only some units like, so it is theirs to run and not part of the default pipelin
 change: a NaN in a slot that no query sees no longer spreads.
 """
 
+from typing import Any
+
 from corelane.ir import builder as b
 from corelane.ir import dtypes, ops
 from corelane.ir.builder import Tensor
@@ -24,7 +26,9 @@ def trim_attention(module: Module) -> None:
         composite = module.composite_of(op)
         if not composite or composite.name != "scaled_dot_product_attention":
             return None
-        inputs = dict(zip(composite.input_names, map(Tensor, op.operands), strict=True))
+        inputs: dict[str, Any] = dict(
+            zip(composite.input_names, map(Tensor, op.operands), strict=True)
+        )
         attrs = {name: value for name, value in composite.items if name != "version"}
         mask = inputs.get("attn_mask")
         # A causal mask or a window counts back from the last key.

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from corelane.ir.dtypes import Array
     from corelane.ir.module import Module
     from corelane.units.buffer import Buffer
+    from corelane.units.tracing import Tracer
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ class Settings:
 
     may_round_activations: bool = True
     """Whether a kernel on compressed weights may round its other operand to int8."""
+
+    tracer: Tracer | None = None
+    """If there is one, the unit is being profiled."""
 
 
 @dataclass

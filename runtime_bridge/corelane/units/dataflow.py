@@ -48,7 +48,7 @@ def dataflow_in_place(
     _replace_handles(block, state_count)
     sweep(block)
     for op in walk(block):
-        if isinstance(op, ops.Constant) and module.constant_value(op.result) is None:
+        if isinstance(op, ops.Constant) and op.resource and op.resource not in module.resources:
             raise IRError(f"the program has no data for {op.resource}: text holds no weights")
 
     liveness = _Liveness(block)

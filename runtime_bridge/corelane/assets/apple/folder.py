@@ -8,7 +8,7 @@ from corelane.assets.apple.bytecode import read_blobs
 from corelane.assets.apple.nodes import Node
 from corelane.assets.apple.reader import STATE_MARK, read_module
 from corelane.assets.apple.writer import write
-from corelane.assets.files import map_file
+from corelane.assets.files import map_file, map_member
 from corelane.assets.formats import initial_state_path
 from corelane.assets.npz import read_npz, write_npz
 from corelane.assets.saving import APPLE_PROGRAM, saving
@@ -52,10 +52,7 @@ def load(path: Path) -> Module:
         raise AssetError(f"cannot read {path}: {INSTALL}")
     file = path / APPLE_PROGRAM if path.is_dir() else path
     try:
-        data = map_file(file)
-        if path.is_dir() and hashlib.sha256(data.data).digest() != (path / _HASH).read_bytes():
-            raise AssetError(f"{path}: {APPLE_PROGRAM} or {_HASH} is damaged: they do not match")
-        blobs = read_blobs(data)
+        blobs = read_blobs(_checked_program(path) if path.is_dir() else map_file(path))
         with borrowed_child() as child:
             tree = Node.of(child("read", file.absolute()))
         module, digests = read_module(tree, blobs)
@@ -71,6 +68,16 @@ def load(path: Path) -> Module:
     # Apple's converter spells many things its own way, and units look for ours.
     run_passes(module, PIPELINE)
     return module
+
+
+def _checked_program(folder: Path) -> Array:
+    program, recorded = (map_member(folder, name) for name in (APPLE_PROGRAM, _HASH))
+    if program is None or recorded is None:
+        missing = APPLE_PROGRAM if program is None else _HASH
+        raise AssetError(f"{folder} is not a whole .aimodel: it has no {missing}")
+    if hashlib.sha256(program.data).digest() != recorded.tobytes():
+        raise AssetError(f"{folder}: {APPLE_PROGRAM} or {_HASH} is damaged: they do not match")
+    return program
 
 
 def _read_initial_state(module: Module, digests: dict[str, str], path: Path) -> None:

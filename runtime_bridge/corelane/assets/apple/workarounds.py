@@ -23,6 +23,7 @@ def avoid_known_faults(module: Module) -> None:
     rewrite(module, ops.Pad, _pad_each_part)
     rewrite(module, ops.Cast, _wrap_explicitly)
     rewrite(module, ops.Cast, _keep_both_casts)
+    rewrite(module, ops.BlockwiseShiftScale, _scale_as_wide_as_the_result)
     rewrite(module, ops.Argmax, _let_nan_win)
     rewrite(module, ops.ScatterNd, _scatter_a_list)
     rewrite(module, ops.ScatterNd | ops.ScatterAlongAxis, _scatter_only_something)
@@ -63,7 +64,8 @@ def _wrap_explicitly(cast: ops.Op) -> Tensor | None:
         return None
     wide = x if x.dtype in (dtypes.int32, dtypes.int64) else x.astype(dtypes.int32)
     low_bits, lowest = 2 ** (8 * target.itemsize) - 1, int(dtypes.lowest(target))
-    return (((wide - lowest) & low_bits) + lowest if lowest else wide & low_bits).astype(target)
+    wrapped: Tensor = ((wide - lowest) & low_bits) + lowest if lowest else wide & low_bits
+    return wrapped.astype(target)
 
 
 def _keep_both_casts(second: ops.Op) -> Tensor | None:
@@ -89,6 +91,14 @@ def _reduce_nothing(reduction: ops.Op) -> Tensor | None:
         return None
     nothing = np.empty([size or 0 for size in shape], dtype)
     return b.constant(evaluate(reduction, [nothing, np.array(setting(reduction, "axes"))]))
+
+
+def _scale_as_wide_as_the_result(op: ops.Op) -> Tensor | None:
+    """It gives garbage for a half-precision scale and a float32 result."""
+    data, scale, *offsets = map(Tensor, op.operands)
+    if scale.dtype not in dtypes.HALF or offsets[1].dtype != dtypes.float32:
+        return None
+    return emit(ops.BlockwiseShiftScale, data, b.widen(scale), *offsets)
 
 
 def _let_nan_win(argmax: ops.Op) -> Tensor | None:

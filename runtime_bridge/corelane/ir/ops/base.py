@@ -18,6 +18,8 @@ from corelane.ir.dtypes import Array, DType
 from corelane.ir.ops import syntax
 from corelane.ir.types import Spec, TensorType
 
+_MOST_SIZES = 64
+
 OPS: dict[str, type[Op]] = {}
 """Every op of the dialect, by its full name."""
 
@@ -190,13 +192,12 @@ def literal_of(value: SSAValue) -> Array | None:
 
 def known_elements(value: SSAValue) -> list[int | None]:
     """The elements of an integer vector or scalar, with `None` for those only known at run time."""
-    known = value.owner.known_elements() if isinstance(value.owner, Op) else None
-    if known is not None:
-        return known
     size = value.type.data.size if isinstance(value.type, TensorType) else None
-    if size is None:
-        raise IRError("a vector of sizes must have a static length")
-    return [None] * size
+    if size is None or size > _MOST_SIZES:
+        raise IRError(f"a vector of sizes must have a static length of at most {_MOST_SIZES}")
+    # Not for an empty one: concats of those could double the work at every step.
+    known = value.owner.known_elements() if size and isinstance(value.owner, Op) else None
+    return [None] * size if known is None else known
 
 
 def same_dtype(*specs: Spec) -> DType:

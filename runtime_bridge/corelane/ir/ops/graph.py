@@ -136,7 +136,7 @@ class Graph(Op):
 
         arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, argument)
         results = _parse_results(parser) if parser.parse_optional_punctuation("->") else []
-        attributes = _parse_attributes(parser)
+        attributes = parse_attributes(parser)
         body = parser.parse_region([argument for argument, _ in arguments]).detach_block(0)
         declared = [type_ for type_, _ in results]
         require(
@@ -198,7 +198,7 @@ def _format_attributes(header: Header) -> str:
     return ", ".join(f"{key} = {format_value(value)}" for key, value in attributes.items() if value)
 
 
-def _parse_attributes(parser: Parser) -> dict[str, Any]:
+def parse_attributes(parser: Parser) -> dict[str, Any]:
     def entry() -> tuple[str, Any]:
         key = parser.parse_identifier()
         if not parser.parse_optional_punctuation("="):

@@ -1,6 +1,7 @@
 """A run of consecutive ops, translated into one ONNX Runtime session."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import onnx_ir as onnx
@@ -11,10 +12,11 @@ from corelane.ir import dtypes, ops
 from corelane.ir.dtypes import Array
 from corelane.ir.module import Module
 from corelane.ir.types import Spec, spec_of
-from corelane.units.base import Call
+from corelane.units.base import Call, Settings
 from corelane.units.cpu.onnx_graph import OnnxGraph
 from corelane.units.cpu.session import Output, Session, SessionError
 from corelane.units.plan import Step, failure
+from corelane.units.tracing import Span
 
 OpT = TypeVar("OpT", bound=ops.Op)
 
@@ -82,7 +84,7 @@ class Segment(OnnxGraph):
         source = node and self.origins[str(node.name)][0]
         return type(source) if source else None
 
-    def step(self, needed: Collection[SSAValue], threads: int | None) -> Step | None:
+    def step(self, needed: Collection[SSAValue], settings: Settings) -> Step | None:
         """Compile what later steps need, if anything."""
         results = [value for value in self.computed if value in needed]
         if not results and not self.guards:
@@ -97,7 +99,9 @@ class Segment(OnnxGraph):
             for output, value in zip(graph_outputs, results, strict=True)
         ]
         outputs += [Output(str(guard.name), Spec((), dtypes.int32)) for guard in self.guards]
-        session, origins = Session(model, weights, outputs, threads), self.origins
+        session, origins = Session(model, weights, outputs, settings), self.origins
+        if settings.tracer:
+            settings.tracer.deferred.append(lambda: _spans(session, origins))
         overwritten = [output.overwrites for output in outputs if output.overwrites is not None]
 
         def run(call: Call, *arrays: Array) -> list[Array]:
@@ -124,3 +128,11 @@ class Segment(OnnxGraph):
         if isinstance(write, ops.Op) and write in self.in_place:
             return inputs.index(write.operands[0])
         return None
+
+
+def _spans(session: Session, origins: Mapping[str, tuple[ops.Op | None, object]]) -> Iterator[Span]:
+    """ONNX Runtime names a node that it makes after one that it replaces, or after a value."""
+    for node, kernel, start, duration in session.finish_profile():
+        number = re.search(r"\b(?:node|v)(\d+)", node)
+        op, _ = origins.get(f"node{number and number[1]}", (None, None))
+        yield Span(op, start, duration, kernel)

@@ -1,22 +1,28 @@
 """An ONNX Runtime session that reads and writes NumPy arrays where they lie."""
 
 import ctypes
+import json
 import re
+import tempfile
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as onnx
 import onnxruntime
 
+from corelane.ir import dtypes
 from corelane.ir.dtypes import Array, raw_bytes
 from corelane.ir.types import Spec
+from corelane.units.base import Settings
 from corelane.units.cpu.onnx_graph import element_type
 from corelane.units.cpu.pages import dropping_pages
 
 _FATAL = 4
+_PLAIN = {int(element_type(t)) for t in dtypes.REAL - {dtypes.bfloat16} | dtypes.BOOL}
 _NO_COPIES = "session.use_external_initializer_file_buffers_directly"
 _DISABLED_OPTIMIZERS = [
     # Folds zero padding into MaxPool, whose own padding counts as -inf.
@@ -66,13 +72,17 @@ class Session:
         model: onnx.Model,
         weights: Mapping[str, Array],
         outputs: Sequence[Output],
-        threads: int | None,
+        settings: Settings,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL
         # In the program's order, so that a check fails before what it guards does.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-        options.intra_op_num_threads = threads or 0
+        options.intra_op_num_threads = settings.threads or 0
+        if settings.tracer:
+            self._profile_folder = tempfile.TemporaryDirectory(prefix="corelane-")
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(self._profile_folder.name, "profile"))
         # Between calls, idle workers would spin on the cores that the caller needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # It reads the weights where they lie, so they must outlive it.
@@ -99,18 +109,30 @@ class Session:
         self._inputs = [(value.name, int(value.dtype or 0)) for value in model.graph.inputs]
         self._outputs = [(output, int(element_type(output.spec.dtype))) for output in outputs]
         self._idle: list[_Binding] = []
+        # Binding costs more than a small program does, and only a state or bfloat16 needs it.
+        elements = [element for _, element in (*self._inputs, *self._outputs)]
+        self._is_plain = _PLAIN.issuperset(elements) and all(o.overwrites is None for o in outputs)
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
+        inputs = [np.asarray(array, order="C") for array in arrays]
+        try:
+            return self._run_plain(inputs) if self._is_plain else self._run_bound(inputs)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise SessionError(error) from error
+
+    def _run_plain(self, inputs: list[Array]) -> list[Array]:
+        feed = {name: x for (name, _), x in zip(self._inputs, inputs, strict=True)}
+        return list(self._session.run(None, feed, self._options))
+
+    def _run_bound(self, inputs: list[Array]) -> list[Array]:
         try:
             binding = self._idle.pop()
         except IndexError:  # Calls on different states overlap.
-            binding = _Binding(self._session.io_binding(), [lambda: None] * len(arrays))
-        inputs = [np.asarray(array, order="C") for array in arrays]
+            binding = _Binding(self._session.io_binding(), [lambda: None] * len(inputs))
         results = self._bind(binding, inputs)
-        try:
-            self._session.run_with_iobinding(binding.io, self._options)
-        except Exception as error:
-            raise SessionError(error) from error
+        self._session.run_with_iobinding(binding.io, self._options)
         if any(result is None for result in results):
             for index, value in enumerate(binding.io.get_outputs()):
                 if results[index] is None:
@@ -141,6 +163,16 @@ class Session:
             if output.overwrites is None or output.overwrites in changed:
                 io.bind_output(output.name, "cpu", 0, element, x.shape, x.ctypes.data)
         return results
+
+    def finish_profile(self) -> Iterator[tuple[str, str, int, int]]:
+        """For each node that ran: its name, its kernel, and its start and duration in ns."""
+        begin = self._session.get_profiling_start_time_ns()
+        with self._profile_folder:
+            events = json.loads(Path(self._session.end_profiling()).read_bytes())
+        for event in events:
+            if event["cat"] == "Node":
+                start, duration = begin + 1000 * event["ts"], 1000 * event["dur"]
+                yield event["name"], event["args"]["op_name"], start, duration
 
 
 def _copy_out(value: onnxruntime.OrtValue, spec: Spec) -> Array:

@@ -72,6 +72,8 @@ def _dtypes_to_try(op: ops.Op) -> Iterator[DType]:
 
 
 def _operands(g: Segment, op: ops.Op, dtype: DType) -> Iterator[Any]:
+    if isinstance(op, ops.Compression):
+        return  # Their rules fetch what they need, which is seldom the unpacked codes.
     data = _data_positions(op)
     for position, (_, kind) in enumerate(op.operand_kinds(len(op.operands))):
         operand = op.operands[position]

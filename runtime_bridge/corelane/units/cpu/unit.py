@@ -52,15 +52,16 @@ class _Planner:
         for op in body:
             if not isinstance(op, ops.Constant) and (step := self._place(op, segment)):
                 segment = self._segment()
+                # The sessions within control flow time themselves.
+                if self.settings.tracer and not isinstance(op, ops.ControlFlow):
+                    step = self.settings.tracer.timed(step)
                 pieces += [step, segment]
 
         # Backwards, since a session computes only what later steps ask for.
         needed: set[SSAValue] = set(terminator.operands)
         steps: list[Step] = []
         for piece in reversed(pieces):
-            step = (
-                piece.step(needed, self.settings.threads) if isinstance(piece, Segment) else piece
-            )
+            step = piece.step(needed, self.settings) if isinstance(piece, Segment) else piece
             if isinstance(piece, Segment):
                 self.notes |= dict.fromkeys(piece.notes)
             if step:

@@ -22,6 +22,8 @@ from corelane.units.gpu.checks import Checks, with_room
 from corelane.units.gpu.fused import has_fused_kernel
 from corelane.units.gpu.steps import Planner
 from corelane.units.plan import Plan, Step
+from corelane.units.tracing import traced
+from corelane.units.weights import PreparedConstants
 
 MOST_COMPILED_SHAPES = 16
 
@@ -40,7 +42,7 @@ class GpuUnit:
         if self.is_hardware:
             where = f"{'Metal' if self.has_metal else 'CUDA'}, {mx.device_info()['device_name']}"
         self.device = f"MLX {mx.__version__} on {where}"  # type: ignore[attr-defined]
-        self._weights: dict[str, Any] = {}
+        self._weights = PreparedConstants(to_device)
 
     def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
         def has_kernel(call: ops.Invoke) -> bool:
@@ -51,21 +53,17 @@ class GpuUnit:
             )
 
         def constant(value: SSAValue) -> Any:
-            array = module.constant_value(value)
-            if not isinstance(value.owner, ops.Constant) or value.owner.resource is None:
-                return array
-            # A unit serves one model, whose entry points share their weights.
-            if value.owner.resource not in self._weights:
-                self._weights[value.owner.resource] = to_device(array)
-            return self._weights[value.owner.resource]
+            literal = ops.literal_of(value)  # These stay on the host, as most are sizes.
+            return self._weights(module, value) if literal is None else literal
 
         flow, planner = dataflow(module, entry_point, has_kernel), _Planner(module, constant)
-        plan = Plan(flow.block, planner, constant)
+        plan = Plan(flow.block, traced(planner, settings.tracer, mx.eval), constant)
         values = [*flow.block.args, *(result for op in walk(flow.block) for result in op.results)]
         is_plain = all(s.size != 0 and s.dtype != np.float64 for s in map(spec_of, values))
         fallbacks = (*flow.fallbacks, *planner.fallbacks)
         placement = Placement("gpu", self.device, fallbacks, is_hardware=self.is_hardware)
-        return _Executable(plan, placement, self.compiles and planner.is_traceable and is_plain)
+        compiles = self.compiles and planner.is_traceable and is_plain and not settings.tracer
+        return _Executable(plan, placement, compiles)
 
 
 class _Planner(Planner):

@@ -15,6 +15,7 @@ from corelane.units.dataflow import dataflow
 from corelane.units.interpreter.indexing import WRITERS
 from corelane.units.interpreter.kernels import OP_FAILURES, bind
 from corelane.units.plan import Plan, PlannedExecutable, Planner, Step, control_flow_step, failure
+from corelane.units.tracing import traced
 
 
 class InterpreterUnit:
@@ -22,7 +23,8 @@ class InterpreterUnit:
 
     def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
         flow = dataflow(module, entry_point, lambda call: is_assertion(module, call))
-        plan = Plan(flow.block, _planner(module, flow.in_place), module.constant_value)
+        planner = traced(_planner(module, flow.in_place), settings.tracer)
+        plan = Plan(flow.block, planner, module.constant_value)
         return PlannedExecutable(plan, Placement("interpreter", self.device, flow.fallbacks))
 
 

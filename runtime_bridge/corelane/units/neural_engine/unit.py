@@ -1,17 +1,19 @@
 """The interpreter, with weights, inputs, state and every op's result rounded to fp16.
 
-A composite counts as one op, and accumulation within an op is wide. Ops that would leave the
-engine are rounded too, so that a dynamic shape cannot hide an overflow.
+A built-in composite counts as one op, and accumulation within an op is wide. Ops that would
+leave the engine are rounded too, so that a dynamic shape cannot hide an overflow.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block
 
 from corelane.ir import ops
+from corelane.ir.builder.composites import BUILT_IN
 from corelane.ir.dtypes import Array
-from corelane.ir.module import Module, ops_of
+from corelane.ir.module import Module, ops_of, walk
 from corelane.units.base import Call, Executable, Placement, Settings
 from corelane.units.buffer import Buffer
 from corelane.units.dataflow import dataflow
@@ -19,6 +21,8 @@ from corelane.units.interpreter.unit import interpreted
 from corelane.units.neural_engine.limits import place
 from corelane.units.neural_engine.rounding import round_in_place, to_half
 from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step
+from corelane.units.tracing import traced
+from corelane.units.weights import PreparedConstants
 
 Observer = Callable[[ops.Op, Sequence[Array], Sequence[Array]], None]
 """Is shown each op with its operands, and its results before they are rounded."""
@@ -29,19 +33,11 @@ class NeuralEngineUnit:
 
     def __init__(self, observer: Observer | None = None) -> None:
         self._observer = observer
-        self._weights: dict[str, Array] = {}
+        self._constants = PreparedConstants(lambda array: _read_only(to_half(array)))
 
     def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
-        flow = dataflow(module, entry_point, lambda call: not isinstance(call, ops.MetalKernel))
-
-        def constant(value: SSAValue) -> Array | None:
-            if (array := module.constant_value(value)) is None:
-                return None
-            if not isinstance(value.owner, ops.Constant) or value.owner.resource is None:
-                return _read_only(to_half(array))
-            if value.owner.resource not in self._weights:
-                self._weights[value.owner.resource] = _read_only(to_half(array))
-            return self._weights[value.owner.resource]
+        flow = dataflow(module, entry_point, partial(_is_one_op, module))
+        constant = partial(self._constants, module)
 
         def planner(block: Block) -> list[Step]:
             return [
@@ -59,7 +55,8 @@ class NeuralEngineUnit:
         placement = Placement(
             "neural_engine", self.device, fallbacks, is_hardware=False, hand_overs=hand_overs
         )
-        return _Executable(PlannedExecutable(Plan(flow.block, planner, constant), placement))
+        plan = Plan(flow.block, traced(planner, settings.tracer), constant)
+        return _Executable(PlannedExecutable(plan, placement))
 
     def _rounded(self, op: ops.Op, step: Step) -> Step:
         if not op.does_arithmetic and not self._observer:
@@ -72,6 +69,13 @@ class NeuralEngineUnit:
             return list(map(to_half, results) if op.does_arithmetic else results)
 
         return Step(run, step.inputs, step.outputs)
+
+
+def _is_one_op(module: Module, call: ops.Invoke) -> bool:
+    """A user's composite, or one with a loop in it, must not hide the rounding within it."""
+    composite, body = module.composite_of(call), walk(module.graphs[call.callee].body)
+    is_ours = composite is not None and composite.name in BUILT_IN
+    return is_ours and not any(isinstance(op, ops.ControlFlow) for op in body)
 
 
 def _read_only(array: Array) -> Array:

@@ -1,0 +1,65 @@
+"""`corelane profile`: where a call's time goes."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from corelane import AIModelAsset, AIProgram
+from corelane import profile as profiling
+from corelane.assets.files import replacing
+from corelane.errors import AssetError, InputError
+from corelane.ir.dtypes import Array
+from corelane_cli import options
+from corelane_cli.assets import choose_function, read_arrays
+from corelane_cli.display import print_table
+
+
+def profile(
+    asset: options.Asset,
+    unit: Annotated[str, typer.Option("--unit", "-u", help="The compute unit.")] = "cpu",
+    inputs: options.Inputs = None,
+    function: options.Function = None,
+    state: options.State = None,
+    calls: Annotated[int, typer.Option(min=1, help="How many calls to time.")] = 10,
+    depth: Annotated[int | None, typer.Option(min=1, help="Cut module paths here.")] = None,
+    top: Annotated[int, typer.Option(min=1, help="The most rows in a table.")] = 12,
+    trace: Annotated[Path | None, typer.Option(help="A JSON file for a Chrome trace.")] = None,
+) -> None:
+    """Time each op and each source module. Without --inputs, the inputs are ones."""
+    program = AIModelAsset.load(asset).program
+    name = choose_function(program, function)
+    given, initial = read_arrays(program, name, inputs, state)
+    given = given if inputs else _ones(program, name)
+    found = profiling.profile(program, given, unit=unit, function=name, state=initial, calls=calls)
+    in_ops = sum(cost.seconds for cost in found.by_op())
+    print(f"{name} on {found.placement}")
+    print(f"{1e3 * found.seconds:.3f} ms a call while timed, and {1e3 * in_ops:.3f} ms in ops")
+    for heading, costs in (("op", found.by_op()), ("module", found.by_module(depth))):
+        if rest := costs[top:]:
+            totals = sum(cost.count for cost in rest), sum(cost.seconds for cost in rest)
+            costs[top:] = [profiling.Cost(f"{len(rest)} more", *totals)]
+        rows = [
+            (c.name, c.count, f"{1e3 * c.seconds:.3f}", f"{c.seconds / (in_ops or 1):.1%}")
+            for c in costs
+        ]
+        print()
+        print_table([heading, "count", "ms", "share"], rows)
+    if trace:
+        if trace.is_dir():
+            raise AssetError(f"cannot write {trace}: it is a folder")
+        try:
+            with replacing(trace.resolve()) as draft:
+                draft.write_text(json.dumps(found.chrome_trace()))
+        except OSError as error:
+            raise AssetError(f"cannot write {trace}: {error.strerror}") from None
+        print(f"\nwrote {trace}")
+
+
+def _ones(program: AIProgram, function: str) -> dict[str, Array]:
+    declared = program.functions[function]._inputs
+    if dynamic := [name for name, given in declared.items() if None in given.shape]:
+        raise InputError(f"the input {dynamic[0]!r} has a dynamic size: give --inputs")
+    return {name: np.ones([n or 0 for n in x.shape], x.dtype) for name, x in declared.items()}
