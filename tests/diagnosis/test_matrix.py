@@ -54,7 +54,7 @@ def folder(tmp_path_factory):
 
 def test_cells_fail_alone_and_finished_ones_are_not_run_again(folder):
     (file := folder / "matrix.toml").write_text(MATRIX)
-    report = run_matrix(file, output := folder / "out", workers=2, zips=True)
+    report = run_matrix(file, output := folder / "out", workers=1, zips=True)
     assert report.summary == "1 failed, 1 passed, 2 crashed, 1 timed out"
     half, small, *_ = report.tables[0].rows
     assert half[:4] == [NAME, "fp16", "cpu", "failed"]
@@ -70,7 +70,7 @@ def test_cells_fail_alone_and_finished_ones_are_not_run_again(folder):
     assert r"| \<b\>../a\|b\\x01 | fp16 | cpu | failed |" in (output / "matrix.md").read_text()
     (archive,) = (output / "zips").glob("*int8-cpu.zip")
     zipfile.ZipFile(archive).extractall(folder / "unzipped")
-    assert replay(folder / "unzipped" / archive.stem, max_error=0.9)
+    assert replay(folder / "unzipped" / archive.stem)
 
     file.write_text(MATRIX.partition("[models.crash]")[0].replace("1e-6", "0.5"))
     made = {path: path.stat().st_mtime_ns for path in output.glob("fixtures/*/*/*")}

@@ -93,6 +93,15 @@ def test_state_on_webgpu_which_says_that_it_is_a_stand_in(spotter, monkeypatch):
     assert {m.call for m in report.tensors} == {3, 16}
 
 
+def test_webgpu_never_hands_an_op_to_the_cpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("CORELANE_CHROMIUM_FLAGS", SOFTWARE_GPU)
+    record((module(lambda x: x.nonzero()), torch.ones(3)), tmp_path)
+    with pytest.raises(
+        UnitUnavailableError, match=r"fallback is forbidden, but it lacks .*NonZero"
+    ):
+        probe(tmp_path, browser="webgpu")
+
+
 def test_webgpu_never_turns_into_wasm(spotter, monkeypatch):
     monkeypatch.setenv("CORELANE_CHROMIUM_FLAGS", "--disable-features=WebGPUService --disable-gpu")
     with pytest.raises(UnitUnavailableError, match="on webgpu: this browser has no WebGPU adapter"):

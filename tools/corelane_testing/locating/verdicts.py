@@ -59,6 +59,8 @@ def locate(
     to write to the npz file `save_tensors`. docs/locate.md has the rest.
     """
     tolerance = Tolerance(atol, rtol)
+    if isinstance(calls, int) and calls < 1:
+        raise InputError(f"calls must be at least 1, got {calls}")
     if save_tensors and not tensors:
         raise InputError("name the tensors to save; '*' is all of them")
     if isinstance(source, str | os.PathLike) and Path(source).is_dir():

@@ -13,7 +13,7 @@ from typing import Any
 from corelane.compression import PRECISIONS, SCHEMES
 from corelane.errors import CorelaneError, InputError
 from corelane.units import select_kinds
-from corelane_testing.compare import require_limits
+from corelane_testing.compare import Gate, require_limits
 from corelane_testing.fixture_paths import folder_names
 
 FULL, UNQUANTIZED = "fp32", "none"
@@ -52,6 +52,10 @@ class Cell:
     @property
     def name(self) -> str:
         return f"{self.folder}-{self.variant}-{self.unit.replace(':', '_')}"
+
+    @property
+    def gate(self) -> Gate:
+        return Gate(self.max_error, self.decisions)
 
     def fingerprint(self, *more: object) -> str:
         """Changes with the files that the model and its calls come from, and with `more`."""

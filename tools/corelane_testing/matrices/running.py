@@ -9,13 +9,14 @@ import sys
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from corelane.assets.files import replacing
 from corelane.errors import AssetError, ExecutionError, InputError
 from corelane_testing.children import child, last_words
+from corelane_testing.fixtures import load_fixture, save_fixture
 from corelane_testing.matrices.cells import Cell, read_cells
 from corelane_testing.matrices.isolation import FINISHED, Workspace
 from corelane_testing.matrices.results import describe, to_junit
@@ -50,7 +51,7 @@ def run_matrix(
         lost = {"status": "crashed", "message": "its worker died, or its model's file changed"}
         results = [(cell, workspace.result(cell) or lost) for cell in cells]
         for cell in (cell for cell, result in results if zips and "bytes" in result):
-            _zip(workspace.fixture(cell), workspace.root / "zips" / f"{cell.name}.zip")
+            _zip(cell, workspace)
     except OSError as error:
         raise AssetError(f"cannot use {error.filename or output}: {error.strerror}") from None
     report = describe(results, f"matrix {file}", len(cells) - len(pending))
@@ -107,7 +108,12 @@ def _schedule(
         )
 
 
-def _zip(fixture: Path, path: Path) -> None:
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        for file in sorted(fixture.iterdir()):
-            archive.write(file, f"{path.stem}/{file.name}")
+def _zip(cell: Cell, workspace: Workspace) -> None:
+    """Cells share fixtures, so each zip gets a copy with its own cell's gate."""
+    asset, recording = load_fixture(workspace.fixture(cell))
+    with replacing(workspace.root / "zips" / f"{cell.name}.zip") as draft:
+        fixture = draft.with_name(cell.name)
+        save_fixture(asset.program, replace(recording, gate=cell.gate), fixture)
+        with zipfile.ZipFile(draft, "w") as archive:
+            for file in sorted(fixture.iterdir()):
+                archive.write(file, f"{cell.name}/{file.name}")

@@ -12,7 +12,7 @@ from corelane.compression import quantize, set_precision
 from corelane.errors import CorelaneError, ExecutionError
 from corelane.ir.dtypes import HALF, Array
 from corelane.summary import summarize
-from corelane_testing.compare import Gate, MismatchError
+from corelane_testing.compare import MismatchError
 from corelane_testing.context import Strictness
 from corelane_testing.fixture_paths import ASSET_FILE
 from corelane_testing.fixtures import load_fixture, save_fixture
@@ -54,8 +54,8 @@ def compress(cell: Cell, original: Path, fixture: Path) -> dict[str, Any]:
 
 def run(cell: Cell, fixture: Path) -> dict[str, Any]:
     asset, recording = load_fixture(fixture)
-    recording = replace(recording, gate=(gate := Gate(cell.max_error, cell.decisions)))
-    require_outputs(asset.program, gate)
+    recording = replace(recording, gate=cell.gate)
+    require_outputs(asset.program, cell.gate)
     rounds = 1 + _TIMED_CALLS // len(recording.calls)
     ran = run_on_unit(asset, recording, cell.unit, rounds, Strictness())
     if "torch" in sys.modules:

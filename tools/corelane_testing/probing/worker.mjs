@@ -15,6 +15,10 @@ const ARRAYS = {
   float64: Float64Array,
 };
 
+// Before the runtime loads, as it keeps the functions that it finds.
+const log = [];
+console.error = console.warn = console.log = (line) => log.push(line);
+
 const bytesOf = async (file) => (await fetch(file)).arrayBuffer();
 const post = (name, body) => fetch(name, { method: "POST", body: new Blob([body]) });
 
@@ -29,10 +33,8 @@ async function describeGpu(needsHardware) {
 
 // Only its log says which ops a provider lacks, and logging would spoil a timing.
 async function explain(error, ort, model, options) {
-  const lines = [];
-  console.error = console.warn = console.log = (line) => lines.push(line);
   await ort.InferenceSession.create(model, { ...options, logSeverityLevel: 1 }).catch(() => {});
-  const lacking = new Set(lines.join("\n").match(/(?<=kernel not found.*Op type: )\w+/g));
+  const lacking = new Set(log.join("\n").match(/(?<=kernel not found.*Op type: )\w+/g));
   throw lacking.size ? new Error(`fallback is forbidden, but it lacks ${[...lacking].join(", ")}`) : error;
 }
 
