@@ -227,6 +227,11 @@ def test_error_that_builds_up_is_no_ops_fault():
     assert report.facts["call"] > 20
 
 
+def test_an_input_beyond_fp16_is_no_build_up():
+    report = locate((module(lambda x: x.relu() + 1), torch.tensor([1e6])), "neural_engine")
+    assert (report.facts["culprit"], report.facts["op"]) == ("unit neural_engine", "coreai.relu")
+
+
 def test_a_model_that_export_gets_wrong():
     class Moody(nn.Module):
         def forward(self, x):

@@ -64,21 +64,24 @@ def test_a_raw_file_of_another_length(spotter, tmp_path):
         probe(spotter, inputs={"frame": tmp_path / "doubles.f32"})
 
 
-def test_attention_in_a_browser(tmp_path):
+@pytest.mark.parametrize(("provider", "length"), [("wasm", 4101), ("webgpu", 37)])
+def test_attention_in_a_browser(tmp_path, monkeypatch, provider, length):
+    monkeypatch.setenv("CORELANE_CHROMIUM_FLAGS", SOFTWARE_GPU)
+
     def attend(queries, keys, values):
         heads = queries.unflatten(-1, (16, 64)).transpose(1, 2)
         return F.scaled_dot_product_attention(heads, keys, values).transpose(1, 2).flatten(2)
 
-    inputs = torch.randn(1, 4, 1024), *torch.randn(2, 1, 16, 4101, 64).unbind()
+    inputs = torch.randn(1, 4, 1024), *torch.randn(2, 1, 16, length, 64).unbind()
     model, files = module(attend), {}
     for name, x in zip(("queries", "keys", "values", "y"), (*inputs, model(*inputs)), strict=True):
         x.numpy().tofile(files.setdefault(name, tmp_path / f"{name}.f32"))
     asset = convert(model, *inputs, output_names=["y"]).save_asset(tmp_path / "m")
     report = probe(
-        asset.path, browser="wasm", expected={"y": files.pop("y")}, inputs=files, rounds=1
+        asset.path, browser=provider, expected={"y": files.pop("y")}, inputs=files, rounds=1
     )
     assert report
-    assert "wasm on the CPU, in HeadlessChrome" in report.facts["device"]
+    assert f", {provider} on " in report.facts["device"]
     assert [m.against for m in report.tensors if 0 < m.relative_error < 1e-4] == [
         "PyTorch",
         "interpreter",

@@ -72,8 +72,9 @@ class RunReporter:
             page.grid.append(Tile(name, unit, status, worst))
             curves[f"{name} on {unit}"] = [Point(call, y) for call, y in errors.items() if call]
             if report.failed:
-                last_line = report.longreprtext.strip().rpartition("\n")[2]
-                failed.append([name, unit, dict(report.user_properties).get(FINDING, last_line)])
+                message = getattr(getattr(report.longrepr, "reprcrash", None), "message", None)
+                finding = dict(report.user_properties).get(FINDING, message or report.longreprtext)
+                failed.append([name, unit, finding])
         page.plots = [worst_curves(curves)]
         page.tables = [Table("Failures", ["test", "unit", "finding"], failed)]
         page.passed, page.summary = not failed, f"{len(failed)} of {len(page.grid)} failed"

@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from corelane.ir import ops
 from corelane.ir.module import Module
-from corelane_testing.locating.cutting import Site, Trace, Values, argument_names, run_alone, trace
+from corelane_testing.locating.cutting import (
+    Site,
+    Trace,
+    Values,
+    argument_names,
+    arguments,
+    run_alone,
+    trace,
+)
 from corelane_testing.locating.evidence import Case, Fault, Step, first_wrong, variables
 
 
@@ -17,7 +25,8 @@ class UnitSearch:
         self.expected, self.actual = (
             trace(module, case.call, u, values) for u in (reference, unit)
         )
-        self._sites = case.sites(module, self.actual.values)
+        # Not the unit's view of the inputs, which it may have rounded or overflowed on the way in.
+        self._sites = case.sites(module, self.actual.values | arguments(self._graph, case.call))
         self.steps: list[Step] = []
         self._right: dict[Site, Values] = {}
         for site, results in run_alone(module, self._sites, reference):

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx_ir as onnx
-from onnx import ModelProto
 
 from corelane import AIModelAsset
 from corelane.errors import ExecutionError, InputError, UnitUnavailableError
@@ -27,6 +25,7 @@ from corelane_testing.children import child, last_words
 from corelane_testing.probing.chromium import chromium_command
 from corelane_testing.probing.loopback import serving
 from corelane_testing.probing.runs import Run
+from corelane_testing.probing.webgpu import to_onnx_for_webgpu
 from corelane_testing.recording import Recording
 
 _FLAGS = {"wasm": ["--disable-gpu"], "webgpu": ["--enable-unsafe-webgpu", "--enable-gpu"]}
@@ -86,8 +85,8 @@ class _Site:
         start = make_state(self.states, program._module.initial_state, recording.given_state)
         self._state = {name: x.numpy() for name, x in start.items()}
         entries = dict.fromkeys(call.entry_point for call in recording.calls)
-        graphs = (to_onnx(program._module, entry) for entry in entries)
-        models = [self._add(_for_webgpu(g) if provider == "webgpu" else g) for g in graphs]
+        export = to_onnx_for_webgpu if provider == "webgpu" else to_onnx
+        models = [self._add(export(program._module, entry)) for entry in entries]
         calls = []
         for call in recording.calls:
             desc = self.functions[call.entry_point]
@@ -125,19 +124,6 @@ class _Site:
     def _add(self, data: bytes) -> str:
         self.files[name := f"data/{len(self.files)}"] = lambda: data
         return name
-
-
-def _for_webgpu(serialized: bytes) -> bytes:
-    """That provider has no FusedMatMul, which the unit uses for a transposed weight."""
-    model = onnx.from_proto(ModelProto.FromString(serialized))
-    for node in model.graph:
-        attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-        if node.op_type == "FusedMatMul" and attributes == {"transB": 1}:
-            model.graph.insert_before(node, transpose := onnx.node("Transpose", node.inputs[1:]))
-            node.replace_input_with(1, transpose.outputs[0])
-            node.domain, node.op_type = "", "MatMul"
-            node.attributes.clear()
-    return bytes(onnx.to_proto(model).SerializeToString())
 
 
 def _runtime_folder() -> Path:
