@@ -82,7 +82,7 @@ def test_a_changed_model_is_another_cell(folder):
     (file := folder / "changed.toml").write_text('[models.m]\nsource = "m.py:build"')
     (folder / "m.py").write_text("1")
     before = read_cells(file)[0].fingerprint()
-    (folder / "m.py").write_text("2")
+    (folder / "m.py").write_text("1 + 1")
     assert read_cells(file)[0].fingerprint() != before
 
 

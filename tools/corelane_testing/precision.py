@@ -165,8 +165,12 @@ def _gradients(
             yield Measurement(label, _FULL, None, problem)
             continue
         metrics = measure(full[name], low[name])
-        share = metrics.mean_error / (scale if scale > _VANISHING * largest else largest or 1)
-        yield _judge(label, metrics, {"a mean error over its scale": (share, limit)})
+        vanishes = scale <= _VANISHING * largest
+        share = metrics.mean_error / ((largest or 1) if vanishes else scale)
+        judged = _judge(label, metrics, {"a mean error over its scale": (share, limit)})
+        # Errors relative to rounding noise would head the list of the worst tensors.
+        if judged.problem or not vanishes:
+            yield judged
 
 
 def _judge(name: str, metrics: Metrics, errors: dict[str, tuple[float, float]]) -> Measurement:

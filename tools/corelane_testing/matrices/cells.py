@@ -5,6 +5,7 @@ import json
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -59,14 +60,16 @@ class Cell:
 
     def fingerprint(self, *more: object) -> str:
         """Changes with the files that the model and its calls come from, and with `more`."""
-        digest = hashlib.sha256(
-            json.dumps([version("corelane"), self.source, self.calls, *more]).encode()
-        )
-        for reference in (self.source, self.calls):
-            if isinstance(reference, str) and (path := _file_of(reference)).is_file():
-                with path.open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()[:16]
+        files = [_file_of(text) for text in (self.source, self.calls) if isinstance(text, str)]
+        digests = [_digest(f, f.stat().st_mtime_ns, f.stat().st_size) for f in files if f.is_file()]
+        parts = [version("corelane"), self.source, self.calls, *digests, *more]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+@cache
+def _digest(path: Path, *unless_changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_cells(path: Path) -> list[Cell]:

@@ -23,6 +23,7 @@ from corelane_testing.matrices.results import describe, to_junit
 from corelane_testing.reports.files import write_text
 from corelane_testing.reports.report import Report
 
+_PLUGIN = f"{__package__}.scheduling"
 _APART = ("-c", os.devnull, "--noconftest", "--disable-plugin-autoload", "-p", "no:cacheprovider")
 """From whatever the user has set up for their own tests."""
 
@@ -79,16 +80,7 @@ def _schedule(
     write_text(workspace.pending_file, json.dumps(list(map(asdict, cells))))
     for cell in cells:
         workspace.result_file(cell).unlink(missing_ok=True)
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "pytest",
-        ".",
-        *_APART,
-        "-p",
-        f"{__package__}.scheduling",
-    ]
+    command = [sys.executable, "-P", "-m", "pytest", ".", *_APART, "-p", _PLUGIN]
     command += [*options, f"--workspace={workspace.root}", f"--run-id={secrets.token_hex(8)}"]
     with child(command, log, without="PYTEST_") as process:
         try:
