@@ -12,6 +12,7 @@ demo: $(READY)
 	$(BIN)/corelane check examples/running_average.py:build --calls 3
 
 test: $(READY)
+	.ci/install-browser
 	$(PYTEST)
 
 lint: $(READY)
