@@ -87,6 +87,15 @@ WRAPPERS = {
 }
 
 
+OVERFLOWS = "a result, or a step on the way, is beyond the range of fp16"
+MAGNIFIES = "it magnifies the rounding of a step to fp16"
+CROSSES = "rounding to fp16 crosses a whole number"
+FACTORISES = "it needs a matrix factorisation"
+NO_LOWERING = "it, or an op that it decomposes into, has no lowering"
+DROPOUT = "some samples use dropout, which is random"
+COMPLEX_WIDTH = "the dialect has no complex32 or complex128"
+NO_EXPORT = "torch.export takes none of its samples"
+
 RANDOM = Exempt(
     "it is random",
     """bernoulli cauchy exponential geometric log_normal multinomial
@@ -130,7 +139,7 @@ REFUSED = [
     ),
     Exempt("it needs a float's bits, which the dialect cannot see", "frexp hash_tensor nextafter"),
     Exempt(
-        "it needs a matrix factorisation",
+        FACTORISES,
         """geqrf linalg.cond linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh
         linalg.householder_product linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve
         linalg.lu linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve
@@ -138,33 +147,21 @@ REFUSED = [
         linalg.qr linalg.solve_ex linalg.svd linalg.svdvals linalg.tensorinv
         linalg.tensorsolve lu lu_solve lu_unpack norm.nuc ormqr pinverse qr svd""",
     ),
-    Exempt("it needs a matrix factorisation", "linalg.matrix_rank linalg.norm", only="float32"),
+    Exempt(FACTORISES, "linalg.matrix_rank linalg.norm", only="float32"),
     Exempt(
-        "it needs a matrix factorisation",
-        "linalg.matrix_norm linalg.norm.subgradients_at_zero",
-        only="float32 complex64",
+        FACTORISES, "linalg.matrix_norm linalg.norm.subgradients_at_zero", only="float32 complex64"
     ),
     Exempt(
-        "it, or an op that it decomposes into, has no lowering",
+        NO_LOWERING,
         """_segment_reduce.lengths _segment_reduce.offsets histogram histogramdd
         nn.functional.linear_cross_entropy.chunked tensor_split""",
     ),
-    Exempt(
-        "it, or an op that it decomposes into, has no lowering",
-        "nn.functional.linear_cross_entropy.chunked_none",
-        only="float32 float16",
-    ),
-    Exempt(
-        "some samples use dropout, which is random", "nn.functional.multi_head_attention_forward"
-    ),
-    Exempt(
-        "some samples use dropout, which is random",
-        "nn.functional.scaled_dot_product_attention",
-        only="float32 float16",
-    ),
-    Exempt("the dialect has no complex32 or complex128", "chalf"),
-    Exempt("the dialect has no complex32 or complex128", "complex view_as_complex", only="float16"),
-    Exempt("the dialect has no complex32 or complex128", "cdouble", only="int64"),
+    Exempt(NO_LOWERING, "nn.functional.linear_cross_entropy.chunked_none", only="float32 float16"),
+    Exempt(DROPOUT, "nn.functional.multi_head_attention_forward"),
+    Exempt(DROPOUT, "nn.functional.scaled_dot_product_attention", only="float32 float16"),
+    Exempt(COMPLEX_WIDTH, "chalf"),
+    Exempt(COMPLEX_WIDTH, "complex view_as_complex", only="float16"),
+    Exempt(COMPLEX_WIDTH, "cdouble", only="int64"),
     Exempt(
         "the dialect has the op it needs only for floats",
         """nn.functional.avg_pool1d nn.functional.avg_pool2d nn.functional.avg_pool3d
@@ -189,90 +186,48 @@ REFUSED = [
 
 NOT_EXPORTED = [
     Exempt(
-        "torch.export takes none of its samples",
+        NO_EXPORT,
         """allclose corrcoef cov equal jiterator_2inputs_2outputs
         jiterator_4inputs_with_extra_args jiterator_binary jiterator_binary_return_by_ref
         jiterator_unary linalg.lstsq linalg.lstsq.grad_oriented nn.functional.ctc_loss
         nn.functional.gaussian_nll_loss sparse.mm.reduce sparse.sampled_addmm to_sparse""",
     ),
-    Exempt("torch.export takes none of its samples", "item", only="complex64"),
+    Exempt(NO_EXPORT, "item", only="complex64"),
 ]
 
 BEYOND_FP16 = [
+    Exempt(OVERFLOWS, "nn.functional.cosine_embedding_loss", only="bool"),
+    Exempt(OVERFLOWS, "abs", only="complex64"),
+    Exempt(OVERFLOWS, "dist linalg.vector_norm", only="float16"),
     Exempt(
-        "a result, or a step on the way, is beyond the range of fp16",
-        "nn.functional.cosine_embedding_loss",
-        only="bool",
-    ),
-    Exempt("a result, or a step on the way, is beyond the range of fp16", "abs", only="complex64"),
-    Exempt(
-        "a result, or a step on the way, is beyond the range of fp16",
-        "dist linalg.vector_norm",
-        only="float16",
-    ),
-    Exempt(
-        "a result, or a step on the way, is beyond the range of fp16",
+        OVERFLOWS,
         """polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
         polygamma.polygamma_n_3 polygamma.polygamma_n_4
         special.polygamma.special_polygamma_n_0""",
         only="float32",
     ),
+    Exempt(OVERFLOWS, "__rpow__ matrix_exp pow", only="float32 bfloat16"),
+    Exempt(OVERFLOWS, "nn.functional.soft_margin_loss", only="float32 float16 bfloat16"),
+    Exempt(OVERFLOWS, "float_power", only="float32 float16 int32 bfloat16 uint8"),
+    Exempt(OVERFLOWS, "special.erfcx", only="float32 int32 int64"),
+    Exempt(OVERFLOWS, "nn.functional.poisson_nll_loss", only="int32"),
     Exempt(
-        "a result, or a step on the way, is beyond the range of fp16",
-        "__rpow__ matrix_exp pow",
-        only="float32 bfloat16",
-    ),
-    Exempt(
-        "a result, or a step on the way, is beyond the range of fp16",
-        "nn.functional.soft_margin_loss",
-        only="float32 float16 bfloat16",
-    ),
-    Exempt(
-        "a result, or a step on the way, is beyond the range of fp16",
-        "float_power",
-        only="float32 float16 int32 bfloat16 uint8",
-    ),
-    Exempt(
-        "a result, or a step on the way, is beyond the range of fp16",
-        "special.erfcx",
-        only="float32 int32 int64",
-    ),
-    Exempt(
-        "a result, or a step on the way, is beyond the range of fp16",
-        "nn.functional.poisson_nll_loss",
-        only="int32",
-    ),
-    Exempt(
-        "a result, or a step on the way, is beyond the range of fp16",
+        OVERFLOWS,
         "nn.functional.triplet_margin_loss nn.functional.triplet_margin_with_distance_loss",
         only="uint8",
     ),
     Exempt(
-        "it magnifies the rounding of a step to fp16",
+        MAGNIFIES,
         """polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
         polygamma.polygamma_n_3 polygamma.polygamma_n_4
         special.polygamma.special_polygamma_n_0""",
         only="bfloat16",
     ),
-    Exempt(
-        "it magnifies the rounding of a step to fp16",
-        "nn.functional.multi_head_attention_forward",
-        only="float16",
-    ),
-    Exempt(
-        "it magnifies the rounding of a step to fp16", "grid_sampler_2d", only="float32 float16"
-    ),
-    Exempt(
-        "it magnifies the rounding of a step to fp16",
-        "grid_sampler_3d nn.functional.grid_sample",
-        only="float32 float16 bfloat16",
-    ),
-    Exempt("it magnifies the rounding of a step to fp16", "sinc", only="int32 bool int64 uint8"),
-    Exempt(
-        "it magnifies the rounding of a step to fp16",
-        "nn.functional.pairwise_distance",
-        only="uint8",
-    ),
-    Exempt("rounding to fp16 crosses a whole number", "byte", only="complex64"),
-    Exempt("rounding to fp16 crosses a whole number", "logspace.tensor_overload", only="int32"),
+    Exempt(MAGNIFIES, "nn.functional.multi_head_attention_forward", only="float16"),
+    Exempt(MAGNIFIES, "grid_sampler_2d", only="float32 float16"),
+    Exempt(MAGNIFIES, "grid_sampler_3d nn.functional.grid_sample", only="float32 float16 bfloat16"),
+    Exempt(MAGNIFIES, "sinc", only="int32 bool int64 uint8"),
+    Exempt(MAGNIFIES, "nn.functional.pairwise_distance", only="uint8"),
+    Exempt(CROSSES, "byte", only="complex64"),
+    Exempt(CROSSES, "logspace.tensor_overload", only="int32"),
 ]

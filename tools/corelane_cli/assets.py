@@ -9,9 +9,8 @@ import anyio
 import typer
 
 from corelane import AIModelAsset, AIProgram
-from corelane.assets.npz import read_npz, write_npz
+from corelane.assets.npz import as_declared, read_npz, write_npz
 from corelane.errors import AssetError, InputError
-from corelane.ir import dtypes
 from corelane.ir.dtypes import Array
 from corelane.passes import PASSES
 from corelane.summary import summarize
@@ -73,16 +72,15 @@ def choose_function(program: AIProgram, name: str | None) -> str:
 def read_arrays(
     program: AIProgram, function: str, inputs: Path | None, state: Path | None
 ) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The inputs and the states. npz has no bfloat16, so float32 stands for it."""
+    """The inputs and the states."""
     desc = program.functions[function]
     declared = {**desc._inputs, **desc._states}
 
     def read(path: Path | None) -> dict[str, Array]:
         arrays = read_npz(path) if path else {}
-        for name in arrays.keys() & declared.keys():
-            if (arrays[name].dtype, declared[name].dtype) == (dtypes.float32, dtypes.bfloat16):
-                arrays[name] = arrays[name].astype(dtypes.bfloat16)
-        return arrays
+        return {
+            k: as_declared(x, declared[k].dtype) if k in declared else x for k, x in arrays.items()
+        }
 
     return read(inputs), read(state)
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from corelane import AIModelAsset
+from corelane.assets.npz import as_declared
 from corelane.errors import AssetError
-from corelane.ir import dtypes
 from corelane.ir.dtypes import Array
 from corelane.runtime import NDArray, NDArrayDescriptor
 from corelane.runtime.descriptors import list_names
@@ -28,16 +28,10 @@ def load_apples(path: Path) -> tuple[AIModelAsset, Recording]:
 
     def read(group: dict[str, NDArrayDescriptor], prefix: str = "") -> dict[str, Array]:
         present = (name for name in group if prefix + name in reader.keys)
-        return {name: _typed(reader.read(prefix + name), group[name]) for name in present}
+        return {k: as_declared(reader.read(prefix + k), group[k].dtype) for k in present}
 
     given = read(desc._states, INITIAL_STATE)
     for name in desc._states.keys() - given.keys():
         given[name] = NDArray.from_descriptor(desc._states[name]).numpy()
     tensors = read(desc._inputs), read(desc._outputs), read(desc._states, FINAL_STATE), given
     return asset, Recording([RecordedCall(desc.name, *tensors)], {})
-
-
-def _typed(array: Array, declared: NDArrayDescriptor) -> Array:
-    """npz has no bfloat16."""
-    stands_in = (array.dtype, declared.dtype) == (dtypes.float32, dtypes.bfloat16)
-    return array.astype(declared.dtype) if stands_in else array

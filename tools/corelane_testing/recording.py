@@ -145,7 +145,9 @@ async def replay(
     """
     test = context.current()
     judge = Judge(recording, unit, test.measures)
-    async with asset.executable(test.strictness.options(unit)) as model:
+    # A tolerance is for the arithmetic as written, and a gate for what a user would run.
+    options = test.strictness.options(unit).with_activation_rounding(allowed=bool(recording.gate))
+    async with asset.executable(options) as model:
         for name in model.function_names:
             fallbacks = model.load_function(name).placement.fallbacks
             test.caveats += [

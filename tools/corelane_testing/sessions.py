@@ -52,9 +52,13 @@ def session(
     given: Mapping[str, Array],
     strictness: Strictness | None = None,
 ) -> Iterator[Session]:
-    """It has an event loop of its own, so it works whether or not the caller is in one."""
+    """It has an event loop of its own, so it works whether or not the caller is in one.
+
+    Without `strictness` it is for comparing ops, so no kernel rounds activations.
+    """
     asset = AIModelAsset(Path(), asset) if isinstance(asset, Module) else asset
-    loading = asset.executable((strictness or Strictness()).options(unit))
+    exact = Strictness().options(unit).with_activation_rounding(allowed=False)
+    loading = asset.executable(strictness.options(unit) if strictness else exact)
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(loading) as model:
         yield Session(portal, model, given)
 

@@ -5,15 +5,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from corelane.assets.npz import _MALFORMED, _is_array, _read_member
+from corelane.assets.npz import MALFORMED, is_array, read_member, write_member
 from corelane.errors import AssetError
 from corelane.ir import dtypes
 from corelane.ir.dtypes import Array, DType
 from corelane.ir.resources import unique_name
 
-_DAMAGE = (*_MALFORMED, OSError, KeyError)
+_DAMAGE = (*MALFORMED, OSError, KeyError)
 _NUMBERS = {dtype.name: dtype for dtype in (*dtypes.ANY, *dtypes.NARROWED)}
 
 
@@ -32,9 +30,7 @@ class TensorWriter:
         for name, array in tensors.items():
             self._keys.add(key := unique_name(prefix + name, self._keys))
             entries[name] = {"key": key, "dtype": array.dtype.name}
-            stored = array.astype(np.float32) if array.dtype == dtypes.bfloat16 else array
-            with self._archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, stored, allow_pickle=False)
+            write_member(self._archive, f"{key}.npy", array)
         return entries
 
 
@@ -46,7 +42,7 @@ class TensorReader:
         except _DAMAGE as error:
             raise AssetError(f"{path} is not an npz file: {error}") from None
         self.keys = {
-            name.removesuffix(".npy") for name in filter(_is_array, self._archive.namelist())
+            name.removesuffix(".npy") for name in filter(is_array, self._archive.namelist())
         }
 
     def group(self, entries: Mapping[str, Any]) -> Mapping[str, Array]:
@@ -58,7 +54,7 @@ class TensorReader:
 
     def read(self, key: str) -> Array:
         try:
-            array = _read_member(self._archive, self._archive.getinfo(f"{key}.npy"))
+            array = read_member(self._archive, self._archive.getinfo(f"{key}.npy"))
         except _DAMAGE as error:
             raise AssetError(f"{self._path}: {key!r} is not a plain array: {error}") from None
         if array.dtype.name not in _NUMBERS:

@@ -12,20 +12,17 @@ import numpy as np
 from corelane.assets.files import is_litter, replacing
 from corelane.errors import AssetError
 from corelane.ir import dtypes
-from corelane.ir.dtypes import Array
+from corelane.ir.dtypes import Array, DType
 from corelane.ir.limits import machine_memory
 
-_MALFORMED = (
+MALFORMED = (
     *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),  # From the zip.
     *(ValueError, TypeError, SyntaxError, tokenize.TokenError, OverflowError, MemoryError),
 )
 
 
 def write_npz(arrays: Mapping[str, Array], path: Path, *, compress: bool = True) -> None:
-    """The format has no bfloat16, so that is stored as float32, which holds it exactly.
-
-    `np.savez` would stamp the time, and take an array named "file" for its own argument.
-    """
+    """`np.savez` would stamp the time, and take an array named "file" for its own argument."""
     if path.is_dir():
         raise AssetError(f"cannot write {path}: it is a folder")
     try:
@@ -34,35 +31,46 @@ def write_npz(arrays: Mapping[str, Array], path: Path, *, compress: bool = True)
                 info = zipfile.ZipInfo(f"{name}.npy")
                 info.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
                 info.create_system = 3
-                stored = array.astype(np.float32) if array.dtype == dtypes.bfloat16 else array
-                with archive.open(info, "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, stored, allow_pickle=False)
+                write_member(archive, info, array)
     except OSError as error:
         raise AssetError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def write_member(archive: zipfile.ZipFile, name: str | zipfile.ZipInfo, array: Array) -> None:
+    """The format has no bfloat16, so that is stored as float32, which holds it exactly."""
+    stored = array.astype(np.float32) if array.dtype == dtypes.bfloat16 else array
+    with archive.open(name, "w", force_zip64=True) as member:
+        np.lib.format.write_array(member, stored, allow_pickle=False)
+
+
+def as_declared(array: Array, dtype: DType) -> Array:
+    """Where bfloat16 is wanted, the float32 that stands for it."""
+    stands_in = (array.dtype, dtype) == (dtypes.float32, dtypes.bfloat16)
+    return array.astype(dtype) if stands_in else array
 
 
 def read_npz(path: Path) -> dict[str, Array]:
     """In native byte order and row-major, however they were stored."""
     try:
         with zipfile.ZipFile(path) as archive:
-            members = [m for m in archive.infolist() if _is_array(m.filename)]
+            members = [m for m in archive.infolist() if is_array(m.filename)]
             if (size := sum(member.file_size for member in members)) > machine_memory():
                 raise AssetError(f"{path} holds {size:,} bytes, more than this machine's memory")
             return {
-                member.filename.removesuffix(".npy"): _read_member(archive, member)
+                member.filename.removesuffix(".npy"): read_member(archive, member)
                 for member in members
             }
     except OSError as error:
         raise AssetError(f"cannot read {path}: {error.strerror or error}") from None
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise AssetError(f"{path} is not an npz file of plain arrays: {error}") from None
 
 
-def _is_array(name: str) -> bool:
+def is_array(name: str) -> bool:
     return not name.endswith("/") and not is_litter(name.rpartition("/")[2])
 
 
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+def read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{member.filename} is compressed in a way that NumPy does not write")
     npy = np.lib.format

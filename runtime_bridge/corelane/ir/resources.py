@@ -36,6 +36,12 @@ class Resources(Mapping[str, Array]):
         lookalikes.append(name)
         return name
 
+    def adopt(self, weight: Packed, hint: str) -> str:
+        """Store read-only bytes as they are, such as a view of a file; return their name."""
+        name = unique_name(_identifier(hint), self._arrays)
+        self._arrays[name] = weight if bits(weight.spec.dtype) < 8 else unpack(*weight)
+        return name
+
     def keep_only(self, names: Collection[str | None]) -> None:
         self._arrays = {name: array for name, array in self._arrays.items() if name in names}
 

@@ -20,7 +20,7 @@ from corelane.runtime.arguments import conform, select_inputs
 from corelane.runtime.state import make_state
 from corelane.units import Buffer
 from corelane.units.cpu.export import to_onnx
-from corelane.units.cpu.session import _DISABLED_OPTIMIZERS
+from corelane.units.cpu.session import DISABLED_OPTIMIZERS
 from corelane_testing.children import child, last_words
 from corelane_testing.probing.chromium import chromium_command
 from corelane_testing.probing.loopback import serving
@@ -43,7 +43,7 @@ def run_in_browser(
         raise InputError(f"there is no provider {provider!r}; use {' or '.join(_FLAGS)}")
     site = _Site(asset, recording, provider)
     plan = {**site.plan, "provider": provider, "rounds": rounds, "hardware": require_hardware}
-    plan["disabled_optimizers"] = _DISABLED_OPTIMIZERS
+    plan["disabled_optimizers"] = DISABLED_OPTIMIZERS
     posted = _visit({**site.files, "plan.json": json.dumps(plan).encode}, _FLAGS[provider])
     report = json.loads(posted["report"])
     if "error" in report:

@@ -10,7 +10,7 @@ from corelane.assets.apple.reader import STATE_MARK, read_module
 from corelane.assets.apple.writer import write
 from corelane.assets.files import map_file, map_member
 from corelane.assets.formats import initial_state_path
-from corelane.assets.npz import read_npz, write_npz
+from corelane.assets.npz import as_declared, read_npz, write_npz
 from corelane.assets.saving import APPLE_PROGRAM, saving
 from corelane.errors import AssetError, IRError
 from corelane.ir.dtypes import Array, raw_bytes
@@ -87,7 +87,7 @@ def _read_initial_state(module: Module, digests: dict[str, str], path: Path) -> 
     for graph in module.entry_points.values():
         for name, argument in zip(graph.header.argument_names, graph.body.args, strict=True):
             if name in digests and name in arrays:
-                module.initial_state[name] = arrays[name].astype(spec_of(argument).dtype)
+                module.initial_state[name] = as_declared(arrays[name], spec_of(argument).dtype)
     if {name: _digest(values) for name, values in module.initial_state.items()} != digests:
         raise AssetError(f"{path} is not the initial state that the asset was saved with")
 

@@ -13,7 +13,7 @@ from corelane.assets.apple.nodes import Node, Region, type_of
 from corelane.assets.apple.spellings import build
 from corelane.assets.apple.writer import REFERENCE_COMMENT
 from corelane.errors import IRError
-from corelane.ir import dtypes, location, ops
+from corelane.ir import location, ops
 from corelane.ir.builder import Tensor
 from corelane.ir.builder.control_flow import with_shape
 from corelane.ir.builder.core import Builder, current
@@ -23,7 +23,6 @@ from corelane.ir.header import Composite, Header
 from corelane.ir.module import Module
 from corelane.ir.ops.constant import MAX_LITERAL_SIZE
 from corelane.ir.packing import Packed, check_size, unpack
-from corelane.ir.resources import _identifier, unique_name
 from corelane.ir.types import TOKEN, HandleType, MetalBufferType, Spec, TensorType, spec_of
 
 STATE_MARK = "corelane.initial_state"
@@ -183,16 +182,9 @@ class _Reader:
         check_size(data := self.blobs[blob], spec)
         if (spec.size or 0) <= MAX_LITERAL_SIZE:
             return stored(unpack(data, spec))
-        name = self._weight(blob, Packed(data, spec))
-        return current().insert(ops.Constant.of_resource(name, spec))[0]
-
-    def _weight(self, blob: str, weight: Packed) -> str:
-        """Stored as a view of the file, where the builder would store a copy."""
-        if (key := (blob, weight.spec)) not in self._weights:
-            held = self.module.resources._arrays
-            self._weights[key] = name = unique_name(_identifier(blob), held)
-            held[name] = weight if dtypes.bits(weight.spec.dtype) < 8 else unpack(*weight)
-        return self._weights[key]
+        if (blob, spec) not in self._weights:
+            self._weights[blob, spec] = self.module.resources.adopt(Packed(data, spec), blob)
+        return current().insert(ops.Constant.of_resource(self._weights[blob, spec], spec))[0]
 
     def _access(self, handle: Tensor, data: Tensor | None = None) -> Sequence[Tensor]:
         token, insert = self._tokens[handle.value], current().insert

@@ -24,7 +24,7 @@ from corelane.units.cpu.pages import dropping_pages
 _FATAL = 4
 _PLAIN = {int(element_type(t)) for t in dtypes.REAL - {dtypes.bfloat16} | dtypes.BOOL}
 _NO_COPIES = "session.use_external_initializer_file_buffers_directly"
-_DISABLED_OPTIMIZERS = [
+DISABLED_OPTIMIZERS = [
     # Folds zero padding into MaxPool, whose own padding counts as -inf.
     "Pad_Fusion",
     # Drops `x + 0`, which makes a -0.0 positive.
@@ -85,6 +85,7 @@ class Session:
             options.profile_file_prefix = str(Path(self._profile_folder.name, "profile"))
         # Between calls, idle workers would spin on the cores that the caller needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.prepack.enable_parallel", "1")
         # It reads the weights where they lie, so they must outlive it.
         self._weights = [raw_bytes(array) for array in weights.values()]
         if weights:
@@ -99,7 +100,7 @@ class Session:
                     onnx.to_proto(model).SerializeToString(),
                     options,
                     providers=["CPUExecutionProvider"],
-                    disabled_optimizers=_DISABLED_OPTIMIZERS,
+                    disabled_optimizers=DISABLED_OPTIMIZERS,
                     enable_fallback=0,
                 )
         except Exception as error:
