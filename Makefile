@@ -3,7 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 PEERS := build/peers
-PYTEST := $(BIN)/pytest --numprocesses auto --compute-unit-kind all
+# With a worker on every core, threads within each would only wait for one another.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist worksteal --compute-unit-kind all
 
 .PHONY: demo test lint conformance bench reference
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from coreai._compiler.context import Context
 from coreai._compiler.ir import Module
@@ -12,6 +13,9 @@ from coreai._compiler.ir import Module
 from corelane_torch import TorchConverter
 
 ROOT = Path(__file__).parent.parent
+
+converted_once = pytest.mark.unit_independent
+"""Such a test is not repeated, and its validation runs one conversion on every selected unit."""
 
 
 def check_with_apple(text):

@@ -1,11 +1,14 @@
 """PyTorch's OpInfo samples as models for the op-test framework."""
 
 import logging
+import random
 import warnings
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_utils import SEED
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 MAIN_DTYPES = ["float32", "float16", "int32", "bool"]
@@ -59,6 +62,17 @@ def supports(name, dtype):
     return dtype in OPS[name].supported_dtypes("cpu")
 
 
+def _sample_inputs(op, dtype):
+    """As `op.sample_inputs` gives them. That reseeds every device for each, at 10 ms a time."""
+    pending = iter(op.sample_inputs_func(op, "cpu", dtype, False))
+    while True:
+        for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+            seed(SEED)
+        if (given := next(pending, None)) is None:
+            return
+        yield given
+
+
 def samples_of(name, dtype, wrap=None, *, exact_in_fp16=False):
     """The samples on dense tensors that eager PyTorch has an answer for."""
     op = OPS[name]
@@ -67,7 +81,7 @@ def samples_of(name, dtype, wrap=None, *, exact_in_fp16=False):
     samples = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for given in op.sample_inputs("cpu", dtype):
+        for given in _sample_inputs(op, dtype):
             leaves, structure = tree_flatten(
                 ((given.input, *given.args), given.kwargs), lambda x: isinstance(x, torch.Size)
             )

@@ -5,8 +5,9 @@ import torch
 import transformers as hf
 
 from corelane_testing import validate_numerical_output
+from tests.support import converted_once
 
-DRIFTS = pytest.mark.xfail_on_unit("neural_engine", reason="fp16 rounding adds up over 52 layers")
+DEEPEST = "mobilenet_v2"
 
 LAYERS = {
     "hidden_size": 32,
@@ -113,16 +114,23 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=DRIFTS if name == "mobilenet_v2" else ()) for name in MODELS],
-)
-async def test_model(name):
+async def validate(name):
     model, inputs = MODELS[name]()
     await validate_numerical_output(model=model.eval(), inputs=inputs)
 
 
-@pytest.mark.unit_independent
+@converted_once
+@pytest.mark.parametrize("name", [name for name in MODELS if name != DEEPEST])
+async def test_model(name):
+    await validate(name)
+
+
+@pytest.mark.xfail_on_unit("neural_engine", reason="fp16 rounding adds up over 52 layers")
+async def test_the_deepest_model():
+    await validate(DEEPEST)
+
+
+@converted_once
 @pytest.mark.parametrize("name", ["bert", "llama"])
 async def test_model_with_dynamic_batch_and_length(name):
     batch, length = (

@@ -30,7 +30,7 @@ assert "torch" not in sys.modules
 
 
 WITH_APPLE_ALONE = """
-import asyncio, sys
+import asyncio, os, sys
 import numpy as np
 from coreai.authoring import AIModelAsset
 from coreai.runtime import NDArray
@@ -50,6 +50,7 @@ async def main():
 
 asyncio.run(main())
 assert not {"corelane", "torch"} & set(sys.modules)
+os._exit(0)  # Its threads can abort an orderly exit.
 """
 
 

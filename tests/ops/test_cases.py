@@ -8,17 +8,10 @@ from corelane_testing import validate_numerical_output
 from corelane_testing.exporting import export
 from corelane_torch import TorchConverter, get_decomp_table
 from tests.cases import CASES
+from tests.support import converted_once
 
 NEEDS_64_BITS = "int_product_above_2_31"
-
-
-def cases(*left_out):
-    overflows = pytest.mark.xfail_on_unit("neural_engine", reason="its mask is -inf in fp16")
-    return [
-        pytest.param(name, marks=[overflows] * (name == "attention_lowest_float_mask"))
-        for name in CASES
-        if name not in left_out
-    ]
+BEYOND_FP16 = "attention_lowest_float_mask"
 
 
 async def validate(name, **options):
@@ -33,19 +26,33 @@ async def validate(name, **options):
     )
 
 
-@pytest.mark.parametrize("optimize", [True, False], ids=["optimized", "as_lowered"])
-@pytest.mark.parametrize("name", cases(NEEDS_64_BITS))
-async def test_case(name, optimize):
-    await validate(name, run_optimize_passes=optimize)
+WAYS = {
+    "optimized": {},
+    "as_lowered": {"run_optimize_passes": False},
+    "decomposed_in_64_bits": {
+        "converter": TorchConverter(keep_64_bit=True),
+        "prepare_program": lambda exported: exported.run_decompositions(get_decomp_table()),
+    },
+}
 
 
-@pytest.mark.parametrize("name", cases())
-async def test_case_decomposed_in_64_bits(name):
-    await validate(
-        name,
-        converter=TorchConverter(keep_64_bit=True),
-        prepare_program=lambda exported: exported.run_decompositions(get_decomp_table()),
-    )
+@converted_once
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if name not in (NEEDS_64_BITS, BEYOND_FP16)]
+)
+async def test_case(name, way):
+    await validate(name, **WAYS[way])
+
+
+@pytest.mark.xfail_on_unit("neural_engine", reason="its mask is -inf in fp16")
+@pytest.mark.parametrize("way", WAYS)
+async def test_the_lowest_float_as_a_mask(way):
+    await validate(BEYOND_FP16, **WAYS[way])
+
+
+async def test_a_large_product_in_64_bits():
+    await validate(NEEDS_64_BITS, **WAYS["decomposed_in_64_bits"])
 
 
 async def test_overflow_of_a_narrowed_product_is_refused():

@@ -4,9 +4,9 @@ from torch._higher_order_ops import map as map_
 from torch._higher_order_ops.scan import scan
 
 from corelane_testing import make_dynamic_shapes, validate_numerical_output
-from tests.support import module
+from tests.support import converted_once, module
 
-pytestmark = pytest.mark.control_flow
+pytestmark = [pytest.mark.control_flow, converted_once]
 
 CALLS = [{"x": x} for x in (torch.rand(4, 3) + 0.1, -torch.rand(6, 3) - 0.1, torch.rand(2, 3) + 9)]
 

@@ -8,7 +8,9 @@ from torch.export import Dim
 
 from corelane.errors import InputError
 from corelane_testing import validate_numerical_output
-from tests.support import module
+from tests.support import converted_once, module
+
+pytestmark = converted_once
 
 WEIGHT = torch.linspace(-1, 1, 54).reshape(3, 2, 3, 3)
 

@@ -7,7 +7,9 @@ import torch
 from torch import nn
 
 from corelane_testing import validate_numerical_output
-from tests.support import module
+from tests.support import converted_once, module
+
+pytestmark = converted_once
 
 
 def spectrogram(x):

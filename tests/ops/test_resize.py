@@ -5,7 +5,9 @@ import torch
 import torch.nn.functional as F
 
 from corelane_testing import validate_numerical_output
-from tests.support import module
+from tests.support import converted_once, module
+
+pytestmark = converted_once
 
 LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}
 LAST = {4: torch.channels_last, 5: torch.channels_last_3d}

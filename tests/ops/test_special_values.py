@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from corelane_testing import MismatchError, TemporaryModelAsset, validate_numerical_output
-from tests.support import convert, module
+from tests.support import convert, converted_once, module
 
 INF, NAN = float("inf"), float("nan")
 VALUES = torch.tensor([NAN, INF, -INF, 0.0, -0.0, 1, -1, 0.5, -2.5, 1e-20, -1e-6, 30, -30, 6e4])
@@ -38,6 +38,7 @@ async def test_unary(dtype):
     await validate_numerical_output(**each(torch, UNARY), xs=[VALUES.to(dtype)], atol=1e-7)
 
 
+@converted_once
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 async def test_activations(dtype):
     await validate_numerical_output(**each(F, ACTIVATIONS), xs=[VALUES.to(dtype)], atol=1e-7)
@@ -70,6 +71,7 @@ ON_ROWS = {
 }
 
 
+@converted_once
 @pytest.mark.parametrize("name", ON_ROWS)
 async def test_rows(name):
     rows = [[1, NAN, 2], [NAN, 3, NAN], [-INF] * 3, [-1, -2, INF], [-INF, -3, -3], [-4, -5, -6]]
