@@ -37,7 +37,9 @@ def encoders(suite: Suite) -> Iterator[Row]:
         ours = contenders.on_unit(workload, suite.asset(name), suite.cpu)
         runs = {"cpu": ours, **on_peers(suite, name, workload)}
         contenders.check_answers(runs, contenders.eager(workload)())
-        row, ratio = against_the_faster_peer(f"`cpu`, {name}", take_turns(runs, suite.rounds), 1)
+        row, ratio = against_the_faster_peer(
+            f"`cpu`, {name}", take_turns(runs, 2 * suite.rounds), 1
+        )
         ratios.append(ratio)
         yield row
     mean = statistics.geometric_mean(ratios)

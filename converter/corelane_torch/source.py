@@ -14,8 +14,10 @@ _TORCH = Path(torch.__file__).parent
 
 
 def location_of(node: Node, default: Location) -> Location:
-    modules = list((node.meta.get("nn_module_stack") or {}).values())
-    module = re.sub(r"^L\['self'\]\.?", "", modules[-1][0]) if modules else default.module
+    # Strict export also lists functions that it reached through a module's globals.
+    stack = (node.meta.get("nn_module_stack") or {}).values()
+    paths = [path for path, _ in stack if not path.startswith("G[")]
+    module = re.sub(r"^L\['self'\]\.?", "", paths[-1]) if paths else default.module
     file, line = _innermost_frame(node.meta.get("stack_trace") or "") or default[:2]
     return Location(file, line, module)
 

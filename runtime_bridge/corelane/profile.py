@@ -13,6 +13,7 @@ import anyio
 from corelane.errors import InputError, UnitUnavailableError
 from corelane.ir.location import Location, location_of
 from corelane.ir.module import Module
+from corelane.ir.ops import Invoke
 from corelane.program import AIProgram
 from corelane.runtime import AIModel, Placement, SpecializationOptions
 from corelane.summary import op_label
@@ -129,5 +130,10 @@ def profile(
 def _event(module: Module, span: Span) -> _Event:
     if span.op is None:
         return _Event(f"({span.kernel})", Location(), span)
-    name = op_label(module, span.op) + (f" ({span.kernel})" if span.kernel else "")
-    return _Event(name, location_of(span.op), span)
+    op = span.op
+    # A unit may make composites of its own, whose graphs are named after them, with a hash.
+    if isinstance(op, Invoke) and op.callee not in module.graphs:
+        name = op.callee.rpartition("_")[0]
+    else:
+        name = op_label(module, op)
+    return _Event(f"{name} ({span.kernel})" if span.kernel else name, location_of(op), span)

@@ -29,6 +29,16 @@ def test_each_op_is_timed_once_a_call_under_its_module(compute_unit_kind):
 
 
 @pytest.mark.unit_independent
+def test_an_op_that_the_unit_rewrote_keeps_its_name():
+    def forward(q, k, mask):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, k, mask)
+
+    inputs = {"q": torch.ones(1, 1, 1, 4), "k": torch.ones(1, 1, 64, 4), "mask": torch.ones(1, 64)}
+    found = profile(convert(forward, *inputs.values()), inputs, calls=1)
+    assert "scaled_dot_product_attention (Attention)" in [cost.name for cost in found.by_op()]
+
+
+@pytest.mark.unit_independent
 def test_the_command_prints_tables_and_writes_a_trace(tmp_path):
     asset, trace = convert(MODEL, X).save_asset(tmp_path / "m").path, tmp_path / "trace.json"
     done = CliRunner().invoke(app, ["profile", str(asset), "--top", "2", "--trace", str(trace)])

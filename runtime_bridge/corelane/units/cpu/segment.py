@@ -135,4 +135,14 @@ def _spans(session: Session, origins: Mapping[str, tuple[ops.Op | None, object]]
     for node, kernel, start, duration in session.finish_profile():
         number = re.search(r"\b(?:node|v)(\d+)", node)
         op, _ = origins.get(f"node{number and number[1]}", (None, None))
-        yield Span(op, start, duration, kernel)
+        yield Span(_convolution_behind(op) if "Conv" in kernel else op, start, duration, kernel)
+
+
+def _convolution_behind(op: ops.Op | None) -> ops.Op | None:
+    """A fused convolution is named after the last op that it absorbed, such as a ReLU."""
+    found: object = op
+    while isinstance(found, ops.Op) and found.operands:
+        if isinstance(found, ops.Conv | ops.ConvTranspose):
+            return found
+        found = found.operands[0].owner
+    return op
