@@ -106,6 +106,11 @@ RANDOM = Exempt(
     randint randint_like randn randn_like svd_lowrank uniform""",
 )
 
+ONLY_OUR_UNITS_CHECK = Exempt(
+    "export bounds the result by the size before broadcasting, and its own check fails",
+    "masked_select",
+)
+
 REFUSED = [
     RANDOM,
     Exempt(
@@ -133,10 +138,7 @@ REFUSED = [
         special.spherical_bessel_j0""",
     ),
     Exempt("an integer range with fractional bounds", "arange", only="int32"),
-    Exempt(
-        "export bounds the result by the size before broadcasting, and its own check fails",
-        "masked_select",
-    ),
+    ONLY_OUR_UNITS_CHECK,
     Exempt("it needs a float's bits, which the dialect cannot see", "frexp hash_tensor nextafter"),
     Exempt(
         FACTORISES,

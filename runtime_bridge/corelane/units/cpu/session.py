@@ -109,6 +109,7 @@ class Session:
         self._options.log_severity_level = _FATAL
         self._inputs = [(value.name, int(value.dtype or 0)) for value in model.graph.inputs]
         self._outputs = [(output, int(element_type(output.spec.dtype))) for output in outputs]
+        self._output_names = [output.name for output in outputs]
         self._idle: list[_Binding] = []
         # Binding costs more than a small program does, and only a state or bfloat16 needs it.
         elements = [element for _, element in (*self._inputs, *self._outputs)]
@@ -125,7 +126,7 @@ class Session:
 
     def _run_plain(self, inputs: list[Array]) -> list[Array]:
         feed = {name: x for (name, _), x in zip(self._inputs, inputs, strict=True)}
-        return list(self._session.run(None, feed, self._options))
+        return list(self._session.run(self._output_names, feed, self._options))
 
     def _run_bound(self, inputs: list[Array]) -> list[Array]:
         try:
