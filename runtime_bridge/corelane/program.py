@@ -42,7 +42,7 @@ class AIProgram:
         return {name: InferenceFunctionDescriptor(graph) for name, graph in graphs.items()}
 
     def optimize(self, passes: Iterable[str] | None = None) -> None:
-        """Run the named passes, or by default all of them, in place. Results do not change."""
+        """Run the named passes, or else the default ones, in place. They keep the results."""
         run_passes(self._module, PIPELINE if passes is None else passes)
 
     def verify(self) -> None:

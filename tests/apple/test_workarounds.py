@@ -84,9 +84,11 @@ async def apple_agrees(function, x):
 
 @pytest.mark.parametrize("fault", AVOIDED)
 async def test_the_written_form_avoids_a_real_fault(fault, monkeypatch):
+    # In this order, or uninitialised memory could still hold the right answer.
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "avoid_known_faults", lambda module: None)
+        assert not await apple_agrees(*AVOIDED[fault]), "Apple has fixed it: drop the workaround"
     assert await apple_agrees(*AVOIDED[fault])
-    monkeypatch.setattr(writer, "avoid_known_faults", lambda module: None)
-    assert not await apple_agrees(*AVOIDED[fault]), "Apple has fixed it: drop the workaround"
 
 
 @pytest.mark.parametrize(
