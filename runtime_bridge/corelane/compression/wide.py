@@ -17,6 +17,7 @@ from corelane.ir.dtypes import Array, DType
 from corelane.ir.module import Module, walk
 from corelane.ir.types import TensorType, spec_of
 from corelane.passes.fold_constants import SMALL
+from corelane.passes.rewrite import behind_views, producer
 
 _SUMS = ops.ReduceSum | ops.ReduceMean | ops.ReduceProduct | ops.Scan
 _ELEMENTWISE = ops.Unary | ops.Binary | ops.Where
@@ -45,9 +46,7 @@ def is_float32(value: SSAValue) -> bool:
 
 def constant_behind(value: SSAValue) -> ops.Constant | None:
     """The constant that the value is, or is a view of."""
-    while isinstance(op := value.owner, ops.Op) and op.is_view:
-        value = op.operands[0]
-    return op if isinstance(op, ops.Constant) else None
+    return producer(behind_views(value), ops.Constant)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from corelane.ir.builder import Tensor
 from corelane.ir.module import Module
 from corelane.ir.types import spec_of
 from corelane.passes.patterns import call_of
-from corelane.passes.rewrite import producer, rewrite
+from corelane.passes.rewrite import behind_views, producer, rewrite
 
 
 def simplify_attention(module: Module) -> None:
@@ -50,9 +50,7 @@ def _before_repeat(value: SSAValue) -> SSAValue | None:
 
 
 def _hides_nothing(module: Module, mask: SSAValue) -> bool:
-    while isinstance(mask.owner, ops.Op) and mask.owner.is_view:
-        mask = mask.owner.operands[0]
-    values = module.constant_value(mask)
+    values = module.constant_value(behind_views(mask))
     if values is None:
         return False
     return bool(values.all() if values.dtype == dtypes.bool_ else not values.any())

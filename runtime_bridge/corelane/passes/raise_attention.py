@@ -11,7 +11,7 @@ from corelane.ir.builder import Tensor
 from corelane.ir.module import Module
 from corelane.ir.types import spec_of
 from corelane.passes.patterns import before_cast, either_way, number, operands, times_number
-from corelane.passes.rewrite import producer, rewrite, setting
+from corelane.passes.rewrite import behind_views, producer, rewrite, setting
 
 _ABSORBS_SCORES = -1e30
 """To add this to a score is to replace the score with it."""
@@ -37,8 +37,7 @@ class _Mask(NamedTuple):
             return False
         if (values := module.constant_value(mask)) is not None:
             return bool(np.atleast_1d(values == (-np.inf if fill is None else hides)).all(-1).any())
-        while isinstance(mask.owner, ops.Op) and mask.owner.is_view:
-            mask = mask.owner.operands[0]
+        mask = behind_views(mask)
         choices = [number(x) for x in operands(mask, ops.Where)[1:]]
         return not choices or None in choices or -np.inf in choices
 

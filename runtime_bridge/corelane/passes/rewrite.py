@@ -80,6 +80,13 @@ def producer(value: SSAValue, kind: type[OpT]) -> OpT | None:
     return value.owner if isinstance(value.owner, kind) else None
 
 
+def behind_views(value: SSAValue) -> SSAValue:
+    """The value that `value` is a view of, through any number of them, or else `value`."""
+    while isinstance(value.owner, ops.Op) and value.owner.is_view:
+        value = value.owner.operands[0]
+    return value
+
+
 def setting(op: ops.Op, name: str) -> Any:
     """The Python value of one of the op's constant operands."""
     literal = ops.literal_of(op.operands[list(op.signature).index(name)])

@@ -15,7 +15,7 @@ from corelane.ir.builder.core import current, emit, rewriting
 from corelane.ir.module import Module, ops_of
 from corelane.ir.types import spec_of
 from corelane.passes.dead_code import eliminate_dead_code
-from corelane.passes.rewrite import replace, rewrite, setting
+from corelane.passes.rewrite import behind_views, replace, rewrite, setting
 from corelane.units.interpreter.kernels import evaluate
 
 
@@ -70,7 +70,7 @@ def _wrap_explicitly(cast: ops.Op) -> Tensor | None:
 
 def _keep_both_casts(second: ops.Op) -> Tensor | None:
     """Its optimiser drops the first of two casts, even one that loses something."""
-    first = _behind_views(second.operands[0]).owner
+    first = behind_views(second.operands[0]).owner
     if not isinstance(first, ops.Cast):
         return None
     source, x = Tensor(first.operands[0]).dtype, Tensor(second.operands[0])
@@ -183,14 +183,8 @@ def _count_unequal(values: Sequence[SSAValue], number: Tensor) -> Tensor:
 
 def _own_memory(new: SSAValue, body: Block, position: int) -> SSAValue:
     """A new value that is another old one, or a view of it, as a copy."""
-    source = _behind_views(new)
+    source = behind_views(new)
     if source.owner is not body or new is body.args[position]:
         return new
     x = Tensor(new)
     return b.where(Tensor(body.args[0]) > -1, x, b.full_like(x, 0)).value
-
-
-def _behind_views(value: SSAValue) -> SSAValue:
-    while isinstance(value.owner, ops.Op) and value.owner.is_view:
-        value = value.owner.operands[0]
-    return value

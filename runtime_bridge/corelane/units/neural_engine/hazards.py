@@ -9,6 +9,7 @@ from corelane.ir import dtypes, ops
 from corelane.ir.dtypes import Array
 from corelane.ir.location import location_of
 from corelane.ir.module import Module
+from corelane.passes.rewrite import behind_views
 from corelane.units.neural_engine.rounding import to_half
 
 ACCUMULATOR_LIMIT = 32_768
@@ -44,9 +45,7 @@ class Linter:
     def __call__(self, op: ops.Op, operands: Sequence[Array], results: Sequence[Array]) -> None:
         composite = self.module.composite_of(op)
         where = f"{composite.name if composite else op.name} at {location_of(op)}"
-        for operand in op.operands:
-            while isinstance(source := operand.owner, ops.Op) and source.is_view:
-                operand = source.operands[0]  # noqa: PLW2901
+        for operand in map(behind_views, op.operands):
             if (constant := self.module.constant_value(operand)) is not None:
                 self._check_range(f"a constant of {where}", constant)
 
