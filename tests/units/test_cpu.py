@@ -8,6 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from corelane.ir import builder as b
+from corelane.ir.types import Spec
 from corelane.runtime import SpecializationOptions
 from corelane.units.cpu import pages
 from corelane.units.cpu.export import to_onnx
@@ -17,6 +19,7 @@ from corelane_testing import (
     filecheck_pattern,
     validate_numerical_output,
 )
+from tests.ir.test_dialect import build
 from tests.support import convert, module
 
 pytestmark = pytest.mark.unit_independent
@@ -62,6 +65,18 @@ def test_attention_reads_only_as_far_as_its_mask_sees():
 
 def test_attention_among_as_many_queries_as_keys_is_not_trimmed():
     program = optimized(over_a_cache, K, K + 1, V, torch.ones(40, 40, dtype=torch.bool))
+    before = str(program)
+    program.optimize(["trim-attention"])
+    assert str(program) == before
+
+
+def test_a_users_composite_that_is_only_named_like_attention_is_not_trimmed():
+    @b.composite
+    def scaled_dot_product_attention(query, key, value, attn_mask):
+        return query * 2
+
+    specs = [Spec.of(x.numpy()) for x in (Q, K, torch.ones(2, 40))]
+    program = build(lambda q, k, mask: scaled_dot_product_attention(q, k, k, mask), *specs)
     before = str(program)
     program.optimize(["trim-attention"])
     assert str(program) == before

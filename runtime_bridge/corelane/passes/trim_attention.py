@@ -12,6 +12,7 @@ from corelane.ir import dtypes, ops
 from corelane.ir.builder import Tensor
 from corelane.ir.module import Module
 from corelane.passes.cse import eliminate_common_subexpressions
+from corelane.passes.patterns import call_of
 from corelane.passes.rewrite import rewrite
 
 _FEWEST_KEYS = 32
@@ -23,13 +24,10 @@ def trim_attention(module: Module) -> None:
     trimmed = []
 
     def trim(op: ops.Invoke) -> Tensor | None:
-        composite = module.composite_of(op)
-        if not composite or composite.name != "scaled_dot_product_attention":
+        if not (call := call_of(module, op.results[0], b.scaled_dot_product_attention)):
             return None
-        inputs: dict[str, Any] = dict(
-            zip(composite.input_names, map(Tensor, op.operands), strict=True)
-        )
-        attrs = {name: value for name, value in composite.items if name != "version"}
+        operands, attrs = call
+        inputs: dict[str, Any] = {name: Tensor(value) for name, value in operands.items()}
         mask = inputs.get("attn_mask")
         # A causal mask or a window counts back from the last key.
         if mask is None or attrs.get("is_causal") or attrs.get("window_size"):
