@@ -87,6 +87,8 @@ FORMULAS = {
         lambda x, y: (x @ repeated(y).mT * 0.3 + y[:, :1, :, :3]).softmax(-1) @ repeated(y),
         lambda x, y: scores(x).masked_fill(y[:, :1, :, :1] > 0, -math.inf).softmax(-1) @ x,
         lambda x, y: scores(x).masked_fill(LATER, -3e38).softmax(-1) @ x,
+        lambda x, y: (scores(x) + 1.5).softmax(-1) @ x,
+        lambda x, y: scores(x).masked_fill(y[0, 0, 0, 0] > 9, -math.inf).softmax(-1) @ x,
     ],
 }
 
@@ -109,6 +111,7 @@ NEAR_MISSES = {
         lambda x, y: x * (1 + torch.erf(x / math.sqrt(2))),
         lambda x, y: 0.5 * x * (1 + torch.tanh(cubic(x, 0.0447))),
         lambda x, y: 0.5 * x * (1 + torch.tanh(cubic(x.flip(0)))),
+        lambda x, y: x * 0.5 * (1 + torch.erf((x + 1e8 + -1e8) / math.sqrt(2))),
     ],
     "attention": [
         lambda x, y: scores(x).softmax(-2) @ x,
@@ -179,6 +182,17 @@ def test_a_norm_takes_in_its_weight_and_the_casts_around_it():
         // CHECK-NEXT: coreai.output
     """
     filecheck_pattern(get_ir(module(norm), x=X.half(), weight=WEIGHT.half()), checks)
+
+
+@pytest.mark.unit_independent
+async def test_a_norm_in_lower_precision_keeps_the_casts_around_it():
+    def norm(x):
+        return torch.nn.functional.rms_norm(x.bfloat16(), [8], eps=1e-6).float() * WEIGHT
+
+    program = convert(norm, X)
+    program.optimize()
+    (actual,) = (await results(program, {"x": X})).values()
+    np.testing.assert_allclose(actual, norm(X), rtol=1e-6)
 
 
 async def test_llama_with_eager_attention():

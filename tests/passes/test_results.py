@@ -10,7 +10,7 @@ from torch import nn
 
 from corelane import AIProgram
 from corelane.errors import IRError
-from corelane.passes import PASSES
+from corelane.passes import PASSES, run_passes
 from corelane_testing import TemporaryModelAsset
 from tests.support import convert, module
 
@@ -111,6 +111,19 @@ def test_composites_of_constants_fold():
     program.optimize()
     assert "invoke" not in str(program)
     assert "dense<[0.000000e+00, 0.000000e+00, 6.931472e-01]>" in str(program)
+
+
+def test_a_call_without_results_is_no_ones_to_rewrite():
+    declared = '#coreai.composite_declaration<"f" = {input_names = [], output_names = []}>'
+    program = AIProgram.parse(f"""
+        coreai.graph private @f() attributes {{composite_decl = {declared}}} {{ coreai.output }}
+        coreai.graph @main() {{
+          coreai.invoke @f() : () -> ()
+          coreai.output
+        }}""")
+    before = str(program)
+    run_passes(program._module, [name for name in PASSES if name != "dead-code"])
+    assert str(program) == before
 
 
 def test_an_unknown_pass():

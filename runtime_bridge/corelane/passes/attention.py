@@ -13,7 +13,7 @@ from corelane.passes.rewrite import behind_views, producer, rewrite
 
 def simplify_attention(module: Module) -> None:
     def simplify(op: ops.Invoke) -> Tensor | None:
-        if not (call := call_of(module, op.results[0], b.scaled_dot_product_attention)):
+        if not (call := call_of(module, op.result, b.scaled_dot_product_attention)):
             return None
         inputs, attrs = call
         keys, values = _before_repeat(inputs["key"]), _before_repeat(inputs["value"])

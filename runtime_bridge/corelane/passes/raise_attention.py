@@ -32,13 +32,12 @@ class _Mask(NamedTuple):
 
     def may_blind(self, module: Module) -> bool:
         """Whether some query might have a score of -inf for every key."""
-        mask, fill, hides = self
-        if fill not in (None, -np.inf):
+        if self.fill not in (None, -np.inf):
             return False
-        if (values := module.constant_value(mask)) is not None:
-            return bool(np.atleast_1d(values == (-np.inf if fill is None else hides)).all(-1).any())
-        mask = behind_views(mask)
-        choices = [number(x) for x in operands(mask, ops.Where)[1:]]
+        if (values := module.constant_value(self.value)) is not None:
+            hidden = values == (-np.inf if self.fill is None else self.hides)
+            return bool(np.atleast_1d(hidden).all(-1).any())
+        choices = [number(x) for x in operands(behind_views(self.value), ops.Where)[1:]]
         return not choices or None in choices or -np.inf in choices
 
 

@@ -54,7 +54,8 @@ def _polynomial(value: SSAValue, x: SSAValue, depth: int = 6) -> Polynomial | No
     if value is x:
         return Polynomial([0, 1])
     if (constant := number(value)) is not None:
-        return Polynomial([constant]) if math.isfinite(constant) else None
+        # Terms that cancel here would lose bits of `x` in floats, and GELU has no negative one.
+        return Polynomial([constant]) if 0 < constant < math.inf else None
     op = value.owner
     if not depth or not isinstance(op, ops.Add | ops.Mul | ops.Divide | ops.Pow):
         return None
@@ -64,7 +65,7 @@ def _polynomial(value: SSAValue, x: SSAValue, depth: int = 6) -> Polynomial | No
     if isinstance(op, ops.Pow):
         return left ** int(right(0)) if number(op.operands[1]) in (2, 3) else None
     if isinstance(op, ops.Divide):
-        return left / divisor if (divisor := number(op.operands[1])) else None
+        return left / right(0) if number(op.operands[1]) else None
     return left + right if isinstance(op, ops.Add) else left * right
 
 

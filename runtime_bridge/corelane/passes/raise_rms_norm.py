@@ -64,7 +64,9 @@ def _absorb_weight(module: Module, value: SSAValue) -> Tensor | None:
     """A vector times a norm without weights, which half precision may have been widened for."""
     for product, weight in either_way(value, ops.Mul):
         norm = before_cast(product)
-        if not (call := call_of(module, norm, b.rms_norm)):
+        # Casts around a narrower norm lose something, so they have to stay.
+        may_drop_casts = norm is product or spec_of(norm).dtype == dtypes.float32
+        if not may_drop_casts or not (call := call_of(module, norm, b.rms_norm)):
             continue
         (x, scale), attrs = call[0].values(), call[1]
         x = x if norm is product else before_cast(x)

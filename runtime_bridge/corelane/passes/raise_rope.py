@@ -112,6 +112,8 @@ def _repeats(module: Module, table: SSAValue, interleaved: bool, depth: int = 12
     op, shape = table.owner, spec_of(table).shape
     if shape[-1:] in ((), (1,)):
         return True
+    if shape[-1] is None:
+        return False
     if (values := module.constant_value(table)) is not None:
         first, second = (values[..., part] for part in _parts(values.shape[-1], interleaved))
         return bool((first == second).all())

@@ -17,7 +17,7 @@ OpT = TypeVar("OpT", bound=ops.Op)
 def rewrite(
     module: Module, kinds: Any, rule: Callable[[Any], Tensor | None], *, raising: bool = False
 ) -> None:
-    """Replace each op of these kinds with what `rule` builds for it, if it builds something.
+    """Replace each one-result op of these kinds with what `rule` builds for it, if anything.
 
     Ops are visited in order, so a rule sees its operands already rewritten. A rule that is
     `raising` ops to a composite is kept out of the built-in ones, which would come to call
@@ -26,7 +26,7 @@ def rewrite(
     graphs = [graph for graph in module.graphs.values() if not (raising and _is_built_in(graph))]
     count = len(module.graphs)
     for op in (op for graph in graphs for op in walk(graph.body)):
-        if isinstance(op, kinds) and op.parent is not None:
+        if isinstance(op, kinds) and len(op.results) == 1 and op.parent is not None:
             with rewriting(module, op):
                 replacement = rule(op)
                 if replacement is not None:

@@ -24,7 +24,7 @@ def trim_attention(module: Module) -> None:
     trimmed = []
 
     def trim(op: ops.Invoke) -> Tensor | None:
-        if not (call := call_of(module, op.results[0], b.scaled_dot_product_attention)):
+        if not (call := call_of(module, op.result, b.scaled_dot_product_attention)):
             return None
         operands, attrs = call
         inputs: dict[str, Any] = {name: Tensor(value) for name, value in operands.items()}

@@ -24,6 +24,7 @@ from corelane.ir.builder.shapes import (
     sizes,
     swapaxes,
     transpose,
+    with_rank,
 )
 
 
@@ -131,7 +132,7 @@ def scaled_dot_product_attention(
     if masks:
         biases = [as_bias(mask, q.dtype) for mask in masks]
         bias = sum(biases[1:], biases[0])
-        blind = reductions.all(bias == -np.inf, -1, keepdims=True)
+        blind = reductions.all(with_rank(bias, 1) == -np.inf, -1, keepdims=True)
         scores += where(blind, 0, bias)
 
     if sinks is None:
