@@ -97,6 +97,10 @@ def graph(body, result="tensor<2xf32>"):
 
 
 ADD = "coreai.decomposable.broadcasting_add"
+VECTOR_ASSERTION = """coreai.graph private @f(%c: tensor<2xi1>) -> tensor<2xi1> attributes {
+    composite_decl = #coreai.composite_declaration<"runtime_assert" = {
+        input_names = ["c"], op_attrs = {message = "no"}, output_names = ["c"]}>
+} { coreai.output %c : tensor<2xi1> }"""
 
 
 @pytest.mark.parametrize(
@@ -138,6 +142,7 @@ ADD = "coreai.decomposable.broadcasting_add"
             graph('%0 = coreai.sin %y : tensor<3xf32> -> tensor<2xf32> loc("net.py":7:0)'),
             "coreai.sin from net.py:7",
         ),
+        (VECTOR_ASSERTION, "one argument and one result, of rank 0"),
         ("module { } stray", "expected coreai.graph"),
     ],
 )

@@ -3,6 +3,7 @@
 xDSL's own `dense<...>` loses infinities and negative zeros, so constants don't go through it.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -110,6 +111,11 @@ def format_string(text: str) -> str:
     return '"' + "".join(escaped) + '"'
 
 
+def format_name(name: str) -> str:
+    """A symbol or a key, in quotes if it needs them."""
+    return name if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.]*", name) else format_string(name)
+
+
 def format_value(value: object) -> str:
     """Spell a bool, int, float, string, sequence or mapping as an attribute."""
     match value:
@@ -122,7 +128,8 @@ def format_value(value: object) -> str:
         case str():
             return format_string(value)
         case Mapping():
-            return "{" + ", ".join(f"{k} = {format_value(value[k])}" for k in sorted(value)) + "}"
+            entries = (f"{format_name(str(k))} = {format_value(value[k])}" for k in sorted(value))
+            return "{" + ", ".join(entries) + "}"
         case list() | tuple():
             return "[" + ", ".join(map(format_value, value)) + "]"
     raise IRError(f"{value!r} cannot be an attribute")

@@ -18,7 +18,7 @@ from corelane.errors import IRError
 from corelane.ir import dtypes, literals
 from corelane.ir.dtypes import Array
 from corelane.ir.location import Location
-from corelane.ir.ops.graph import parse_attributes
+from corelane.ir.ops.header_syntax import parse_attributes
 from corelane.ir.text import DIALECT
 from corelane.ir.types import Spec, parse_type
 

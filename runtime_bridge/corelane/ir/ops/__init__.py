@@ -68,16 +68,7 @@ from corelane.ir.ops.elementwise import (
     Where,
     Xor,
 )
-from corelane.ir.ops.graph import (
-    CreateToken,
-    Graph,
-    HandleAccess,
-    Invoke,
-    Output,
-    ReadHandle,
-    Terminator,
-    WriteHandle,
-)
+from corelane.ir.ops.graph import Graph, Invoke, Output, Terminator
 from corelane.ir.ops.indexing import (
     GatherAlongAxis,
     GatherNd,
@@ -130,3 +121,4 @@ from corelane.ir.ops.shape import (
     Tile,
     Transpose,
 )
+from corelane.ir.ops.state import CreateToken, HandleAccess, ReadHandle, WriteHandle

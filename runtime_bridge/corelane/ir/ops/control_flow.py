@@ -10,7 +10,7 @@ from xdsl.printer import Printer
 from corelane.ir import dtypes
 from corelane.ir.ops import syntax
 from corelane.ir.ops.base import Op, require
-from corelane.ir.ops.graph import Terminator, parse_function_type, returned_by
+from corelane.ir.ops.graph import Terminator, returned_by
 from corelane.ir.types import Spec, spec_of
 
 
@@ -95,7 +95,7 @@ class While(ControlFlow):
     def parse(cls, parser: Parser) -> Self:
         operands = syntax.parse_operands(parser)
         regions = _parse_regions(parser, "do")
-        return cls.assemble(operands, parse_function_type(parser, operands), regions=regions)
+        return cls.assemble(operands, syntax.parse_function_type(parser, operands), regions=regions)
 
 
 def _check_flag(values: Sequence[SSAValue]) -> None:

@@ -11,7 +11,7 @@ from corelane.errors import IRError
 from corelane.ir.literals import format_string
 from corelane.ir.ops import syntax
 from corelane.ir.ops.base import Op, require
-from corelane.ir.ops.graph import Invoke, parse_function_type
+from corelane.ir.ops.graph import Invoke
 from corelane.ir.types import spec_of
 
 _REFERENCE = "corelane.reference"
@@ -74,7 +74,7 @@ class MetalKernel(Invoke):
         attributes = parser.parse_optional_attr_dict()
         match [attributes.get(key) for key in (_REFERENCE, "kernel_name", "kernel_source")]:
             case [SymbolRefAttr() as reference, StringAttr(data=name), StringAttr(data=source)]:
-                results = parse_function_type(parser, operands)
+                results = syntax.parse_function_type(parser, operands)
                 return cls.of(reference.string_value(), operands, results).with_source(name, source)
         raise IRError(f"{cls.name} needs {_REFERENCE}, kernel_name and kernel_source")
 

@@ -144,8 +144,12 @@ def parse_types(parser: Parser) -> list[Attribute]:
     return parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: parse_type(parser))
 
 
-def parse_result_types(parser: Parser) -> list[Attribute]:
-    """One type, or any number in parentheses."""
+def parse_function_type(parser: Parser, operands: list[SSAValue]) -> list[Attribute]:
+    """Parse `: (operand types) -> result types`, and return the latter."""
+    parser.parse_punctuation(":")
+    with parser.in_parens():
+        expect_types(parser, operands)
+    parser.parse_punctuation("->")
     several = parser.parse_optional_comma_separated_list(
         parser.Delimiter.PAREN, lambda: parse_type(parser)
     )
