@@ -26,7 +26,7 @@ class Resources(Mapping[str, Array]):
         sample = data[:: max(1, data.size // 4096) | 1].tobytes()
         lookalikes = self._by_fingerprint.setdefault((Spec.of(values), zlib.crc32(sample)), [])
         for name in lookalikes:
-            if name in self._arrays and np.array_equal(self.packed(name).data, data):
+            if np.array_equal(self.packed(name).data, data):
                 return name
         name = unique_name(_identifier(hint), self._arrays)
         is_packed = bits(values.dtype) < 8
@@ -44,6 +44,9 @@ class Resources(Mapping[str, Array]):
 
     def keep_only(self, names: Collection[str | None]) -> None:
         self._arrays = {name: array for name, array in self._arrays.items() if name in names}
+        # A freed name may come to mean another array.
+        for lookalikes in self._by_fingerprint.values():
+            lookalikes[:] = filter(self._arrays.__contains__, lookalikes)
 
     def packed(self, name: str) -> Packed:
         """A weight's bytes as they are stored, and its spec, at no cost."""

@@ -2,15 +2,16 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, cast
 
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation, SSAValue
 
 from corelane.ir import ops
-from corelane.ir.builder.core import Builder, Tensor, current
+from corelane.ir.builder.core import Builder, Tensor, alike, current
 from corelane.ir.header import USER_DEFINED, Composite, Header
+from corelane.ir.resources import unique_name
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Tensor | tuple[Tensor, ...])
@@ -36,6 +37,10 @@ def composite(body: Callable[P, R]) -> Callable[P, R]:
     def invoke(*args: P.args, **kwargs: P.kwargs) -> R:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
+        for label, given in zip(signature.parameters, bound.args, strict=False):
+            # A kernel sees the inputs and attributes, but not a number built into the body.
+            if is_ours and given is not None:
+                (bound.arguments[label],) = alike(given)
         inputs = {label: v for label, v in bound.arguments.items() if isinstance(v, Tensor)}
         attrs = {label: value for label, value in bound.kwargs.items() if value is not None}
 
@@ -44,8 +49,11 @@ def composite(body: Callable[P, R]) -> Callable[P, R]:
             results = body(*bound.args, **bound.kwargs)
             return results if isinstance(results, tuple) else [results]
 
-        declared = attrs if is_ours else user_attrs(name, attrs)
-        graph = define_composite(name, inputs, None, declared, trace, None if is_ours else origin)
+        if is_ours:
+            graph = define_composite(name, inputs, None, attrs, trace)
+        else:
+            declared = user_attrs(name, attrs)
+            graph = define_composite(name, inputs, None, declared, trace, origin, retrace=True)
         results = call(graph, list(inputs.values()))
         return cast(R, results[0] if len(results) == 1 else tuple(results))
 
@@ -69,20 +77,55 @@ def define_composite(
     attrs: Mapping[str, Any],
     trace: Callable[[Mapping[str, Tensor]], Sequence[Tensor]],
     variant: object = None,
+    *,
+    retrace: bool = False,
 ) -> ops.Graph:
-    """The graph for these types and attributes; `variant` is whatever else its body depends on."""
+    """The graph for these types and attributes; `variant` is whatever else its body depends on.
+
+    Where that cannot be told, as of a closure, `retrace` builds the body anew and compares it.
+    """
     key = repr(([(label, str(x.spec)) for label, x in inputs.items()], attrs, variant))
     symbol = f"{name}_{hashlib.sha256(key.encode()).hexdigest()[:12]}"
     module = current().module
-    if symbol not in module.graphs:
-        block = Block(arg_types=[x.value.type for x in inputs.values()])
-        with Builder(module, block).active() as builder:
-            results = trace(dict(zip(inputs, map(Tensor, block.args), strict=True)))
-            builder.insert(ops.Output.assemble([result.value for result in results]))
-        if output_names is None:
-            numbered = [f"output_{i}" for i in range(len(results))]
-            output_names = ["output"] if len(results) == 1 else numbered
-        declared = Composite.declare(name, inputs, output_names, {"version": 1, **attrs})
-        header = Header(symbol, declared.input_names, declared.output_names, declared)
-        module.add(ops.Graph.of(header, block))
+    if symbol in module.graphs and not retrace:
+        return module.graphs[symbol]
+
+    block = Block(arg_types=[x.value.type for x in inputs.values()])
+    with Builder(module, block).active() as builder:
+        results = trace(dict(zip(inputs, map(Tensor, block.args), strict=True)))
+        builder.insert(ops.Output.assemble([result.value for result in results]))
+    for taken, graph in module.graphs.items():
+        if taken.startswith(symbol) and _compute_the_same(graph.body, block):
+            return graph
+
+    if output_names is None:
+        numbered = [f"output_{i}" for i in range(len(results))]
+        output_names = ["output"] if len(results) == 1 else numbered
+    declared = Composite.declare(name, inputs, output_names, {"version": 1, **attrs})
+    symbol = unique_name(symbol, module.graphs)
+    module.add(
+        ops.Graph.of(Header(symbol, declared.input_names, declared.output_names, declared), block)
+    )
     return module.graphs[symbol]
+
+
+def _compute_the_same(a: Block, b: Block) -> bool:
+    """xDSL's own test of structural equivalence overlooks the types of results."""
+    return fingerprint(a.args, a.ops, []) == fingerprint(b.args, b.ops, [])
+
+
+def fingerprint(
+    arguments: Iterable[SSAValue], body: Iterable[Operation], outputs: Iterable[SSAValue]
+) -> list[Any]:
+    """What the ops compute, apart from where they are and where they came from."""
+    numbers = {value: index for index, value in enumerate(arguments)}
+
+    def numbered(values: Iterable[SSAValue]) -> list[int]:
+        return [numbers.setdefault(value, len(numbers)) for value in values]
+
+    def describe(op: Operation) -> Any:
+        inner = (argument for region in op.regions for argument in region.block.args)
+        values = numbered([*op.operands, *op.results, *inner])
+        return op.name, op.properties, op.attributes, op.result_types, values
+
+    return [*(describe(op) for outer in body for op in outer.walk()), numbered(outputs)]

@@ -54,7 +54,7 @@ def while_loop(
 def require(condition: Tensor | bool, message: str) -> None:
     """Fail the call with `message` unless every element of `condition` is true."""
     if isinstance(condition, Tensor):
-        runtime_assert(reductions.all(condition), message=message)
+        runtime_assert(reductions.all(condition.astype(dtypes.bool_)), message=message)
     elif not condition:
         raise IRError(message)
 

@@ -107,9 +107,8 @@ def emit(
     if narrowed is None:
         stands_for_wide = builder.narrowed is not None and spec.dtype == builder.narrowed
         narrowed = stands_for_wide and _may_overflow(kind, mode, values, spec)
-    return builder.insert(kind.assemble(values, [tensor_type(spec)], mode=mode, narrowed=narrowed))[
-        0
-    ]
+    op = kind.assemble(values, [tensor_type(spec)], mode=mode, narrowed=narrowed)
+    return builder.insert(op)[0]
 
 
 def _may_overflow(
@@ -193,7 +192,8 @@ def alike(*values: TensorLike) -> list[Tensor]:
     """Numbers take the dtype of the tensors beside them. Tensors are never promoted."""
     dtype = next((value.dtype for value in values if isinstance(value, Tensor)), None)
     if dtype is None:
-        dtype = dtypes.NARROWED.get(np.asarray(values).dtype, dtypes.bool_)
+        natural = np.asarray(values).dtype
+        dtype = dtypes.NARROWED.get(natural, natural)
     return [value if isinstance(value, Tensor) else constant(value, dtype) for value in values]
 
 

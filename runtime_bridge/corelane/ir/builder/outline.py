@@ -1,13 +1,13 @@
 """Make a composite of ops that are already built."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from corelane.errors import IRError
 from corelane.ir import ops
-from corelane.ir.builder.composites import call, define_composite
+from corelane.ir.builder.composites import call, define_composite, fingerprint
 from corelane.ir.builder.core import Tensor, current
 from corelane.ir.module import inputs_of
 from corelane.ir.resources import unique_name
@@ -55,8 +55,8 @@ def outline(
             current().block.add_op(op.clone(values))
         return [Tensor(values[x.value]) for x in outputs]
 
-    fingerprint = _fingerprint(labels, [*constants, *body], outputs)
-    graph = define_composite(name, inputs, None, attrs, trace, fingerprint)
+    variant = fingerprint(labels, [*constants, *body], [x.value for x in outputs])
+    graph = define_composite(name, inputs, None, attrs, trace, variant)
     for op in body:
         if op.has_effects and not any(result.first_use for result in op.results):
             builder.block.erase_op(op)
@@ -80,20 +80,3 @@ def _ops_since(
     made = {result for op in body for result in op.results}
     used = dict.fromkeys([*(value for op in body for value in inputs_of(op)), *outputs])
     return body, [value for value in used if value not in made]
-
-
-def _fingerprint(
-    arguments: Iterable[SSAValue], body: Sequence[Operation], outputs: Sequence[Tensor]
-) -> list[Any]:
-    numbers = {value: index for index, value in enumerate(arguments)}
-
-    def numbered(values: Iterable[SSAValue]) -> list[int]:
-        return [numbers.setdefault(value, len(numbers)) for value in values]
-
-    described: list[Any] = [
-        (op.name, op.properties, op.attributes, op.result_types, numbered(values))
-        for outer in body
-        for op in outer.walk()
-        for values in [[*op.operands, *op.results, *(a for r in op.regions for a in r.block.args)]]
-    ]
-    return [*described, numbered(x.value for x in outputs)]

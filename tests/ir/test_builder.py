@@ -1,0 +1,81 @@
+"""What someone who writes a lowering can rely on."""
+
+import numpy as np
+import pytest
+
+from corelane import AIProgram
+from corelane.ir import builder as b
+from corelane.ir import dtypes
+from corelane.ir.resources import Resources
+from corelane.ir.types import Spec
+from corelane.runtime import AIModel
+from corelane.units import load_unit
+from tests.ir.test_dialect import build
+from tests.support import check_with_apple
+
+pytestmark = pytest.mark.unit_independent
+
+X = np.float32([1.5, -2.5])
+
+
+async def answer(function, x=X, unit="interpreter"):
+    program = build(function, Spec.of(x))
+    program.verify()
+    main = AIModel(program._module, load_unit(unit), None).load_function("main")
+    return (await main({"x": x}))["out"].numpy()
+
+
+def closure(x, factor, dtype):
+    @b.composite
+    def scale(x):
+        return (x * factor).astype(dtype).astype(x.dtype)
+
+    return scale(x)
+
+
+@b.composite
+def positional(x, factor, dtype):
+    return (x * factor).astype(dtype).astype(x.dtype)
+
+
+@pytest.mark.parametrize("scale", [closure, positional])
+async def test_a_composite_has_one_graph_for_each_body_that_it_builds(scale):
+    def calls(x):
+        settings = [(1, np.float16), (3, np.float16), (3, np.int32), (3, np.int8), (3, np.float16)]
+        return b.stack([scale(x, *each) for each in settings])
+
+    assert (await answer(calls))[:, 0].tolist() == [1.5, 4.5, 4, 4, 4.5]
+    assert str(build(calls, Spec.of(X))).count("composite_decl =") == 4
+
+
+@pytest.mark.parametrize("unit", ["interpreter", "gpu"])
+async def test_a_number_reaches_the_kernel_of_a_built_in_composite(unit):
+    def turns(x):
+        return b.stack([b.rope(x, offset=n) for n in (1, 2)])
+
+    turned = await answer(turns, np.float32([[[1, 0]]]), unit)
+    expected = [[np.cos(n), np.sin(n)] for n in (1, 2)]
+    np.testing.assert_allclose(turned.squeeze(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [float, np.float32, np.float16, np.int8])
+async def test_numbers_with_no_tensor_beside_them_keep_their_values(kind):
+    assert (await answer(lambda x: b.where(x > 0, kind(2), kind(3)))).tolist() == [2, 3]
+
+
+def test_a_freed_name_is_not_taken_for_the_weight_that_had_it():
+    resources, weight = Resources(), np.arange(6, dtype=dtypes.float32)
+    resources.add(weight, "w")
+    resources.keep_only([])
+    resources.add(weight.reshape(2, 3), "w")
+    assert resources[resources.add(weight, "w")].shape == (6,)
+
+
+def test_an_attribute_may_have_any_keys():
+    @b.composite
+    def tagged(x, *, tags):
+        return -x
+
+    text = str(build(lambda x: tagged(x, tags={"a b": 1, "é": 2}), Spec.of(X)))
+    check_with_apple(text)
+    assert str(AIProgram.parse(text)) == text
