@@ -7,9 +7,12 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
+from corelane.ir import builder as b
+from corelane.ir.types import Spec
 from corelane.lint import lint_function
 from corelane.units.neural_engine.rounding import to_half
 from corelane_testing import MismatchError, validate_numerical_output
+from tests.ir.test_dialect import build
 from tests.support import convert, module, run_python
 
 once = pytest.mark.unit_independent
@@ -90,6 +93,16 @@ def test_hazards(function, x, kinds):
     _, hazards = lint_function(convert(function, x), "main", ({"x": x.numpy()}, {}))
     assert [hazard.kind for hazard in hazards] == kinds
     assert all(hazard.advice for hazard in hazards)
+
+
+@once
+def test_a_mask_is_found_ahead_of_sinks():
+    def attention(x):
+        return b.scaled_dot_product_attention(x, x, x, b.log(x), x[0, :, 0, 0])
+
+    x = np.eye(2, dtype="f")[None, None]
+    _, hazards = lint_function(build(attention, Spec.of(x)), "main", ({"x": x}, {}))
+    assert [hazard.kind for hazard in hazards] == ["mask"]
 
 
 @once

@@ -13,7 +13,7 @@ from corelane.ir.module import Module
 from corelane.ir.types import spec_of
 from corelane.units.buffer import device_dtype
 from corelane.units.compressed import Rows, Weight, is_weight, matrix_behind, weight_of
-from corelane.units.gpu.indexing import _checked
+from corelane.units.gpu.indexing import checked_indices
 from corelane.units.interpreter.compression import along, code_range, split_blocks
 
 _GROUP_SIZES = (128, 64, 32)
@@ -46,11 +46,8 @@ class _Tabled:
     """Any weight, as bytes to look up."""
 
     def __init__(self, rows: Rows) -> None:
-        self._data, self._table, self._blocks = (
-            mx.array(rows.data),
-            mx.array(rows.table),
-            rows.blocks,
-        )
+        self._data, self._table = mx.array(rows.data), mx.array(rows.table)
+        self._blocks = rows.blocks
         self._steps = [(_STEPS[name], mx.array(values)) for name, values in rows.steps]
         self._lut = None if rows.lut is None else mx.array(rows.lut)
 
@@ -117,6 +114,6 @@ def _look_up(table: _Tabled | _Grouped, shape: Any) -> Callable[[mx.array], mx.a
         result = (*indices.shape[:-1], *shape[1:])
         if not indices.size:
             return mx.zeros(result)
-        return table.rows(_checked(indices.reshape(-1), shape[0])).reshape(result)
+        return table.rows(checked_indices(indices.reshape(-1), shape[0])).reshape(result)
 
     return look_up

@@ -9,11 +9,11 @@ import mlx.core as mx
 import numpy as np
 
 from corelane.ir import dtypes, ops
-from corelane.ir.header import ASSERTION
+from corelane.ir.header import ASSERTION, Composite
 from corelane.ir.module import Module
 from corelane.ir.types import Spec, spec_of
 from corelane.units.gpu.checks import fail_if
-from corelane.units.gpu.indexing import _checked
+from corelane.units.gpu.indexing import checked_indices
 
 
 def assertion(condition: mx.array, message: str, **_: Any) -> mx.array:
@@ -81,7 +81,11 @@ def gather_mm(
 def _matrices(x: mx.array, indices: mx.array | None) -> mx.array:
     """The numbers of the matrices of `x[indices]`, as MLX counts them over all the batch axes."""
     numbers = mx.arange(math.prod(x.shape[:-2]), dtype=mx.uint32).reshape(x.shape[:-2])
-    return numbers if indices is None else numbers[_checked(indices.astype(mx.int32), x.shape[0])]
+    return (
+        numbers
+        if indices is None
+        else numbers[checked_indices(indices.astype(mx.int32), x.shape[0])]
+    )
 
 
 def _over_last_axis(input: Spec, axes: Any, **others: Any) -> bool:
@@ -89,6 +93,10 @@ def _over_last_axis(input: Spec, axes: Any, **others: Any) -> bool:
     return is_last and all(
         x.shape == input.shape[-1:] for x in others.values() if isinstance(x, Spec)
     )
+
+
+def _has_no_scalar_mask(attn_mask: Spec | None = None, **_: Any) -> bool:
+    return attn_mask is None or attn_mask.shape != ()
 
 
 def _counts_positions(input: Spec, offset: Spec | None = None, **others: Any) -> bool:
@@ -121,9 +129,7 @@ FUSED: dict[str, Callable[..., mx.array]] = {
 _ACCEPTS: dict[str, Callable[..., bool]] = {
     "layer_norm": _over_last_axis,
     "rms_norm": _over_last_axis,
-    "scaled_dot_product_attention": lambda attn_mask=None, **_: (
-        not attn_mask or attn_mask.shape != ()
-    ),
+    "scaled_dot_product_attention": _has_no_scalar_mask,
     "rope": _counts_positions,
     "gather_mm": _gathers_matrices,
 }
@@ -138,3 +144,9 @@ def has_fused_kernel(module: Module, call: ops.Invoke) -> bool:
     if any(spec.size == 0 or spec.dtype == dtypes.float64 for spec in inputs.values()):
         return False
     return composite.name not in _ACCEPTS or _ACCEPTS[composite.name](**inputs, **composite.attrs)
+
+
+def fused_kernel(composite: Composite) -> Callable[..., mx.array]:
+    """The kernel as a function of the call's operands."""
+    kernel = partial(FUSED[composite.name], **composite.attrs)
+    return lambda *operands: kernel(**dict(zip(composite.input_names, operands, strict=True)))

@@ -7,9 +7,11 @@ from typing import Any
 import mlx.core as mx
 
 from corelane.units.gpu.checks import fail_if
+from corelane.units.interpreter.indexing import check_other_axes
 
 
-def _checked(indices: mx.array, size: int) -> mx.array:
+def checked_indices(indices: mx.array, size: int) -> mx.array:
+    """Counted from the start, and with 0 for those out of bounds, which fail the call."""
     wrong = (indices < -size) | (indices >= size)
     fail_if(wrong, f"an index is out of bounds for a size of {size}")
     return mx.where(wrong, 0, mx.where(indices < 0, indices + size, indices))
@@ -21,17 +23,16 @@ def _slice_key(x: mx.array, *bounds: Sequence[int]) -> tuple[slice, ...]:
 
 
 def _nd_key(x: mx.array, indices: mx.array) -> tuple[mx.array, ...]:
-    return tuple(_checked(indices[..., axis], x.shape[axis]) for axis in range(indices.shape[-1]))
+    return tuple(
+        checked_indices(indices[..., axis], x.shape[axis]) for axis in range(indices.shape[-1])
+    )
 
 
 def _axis_key(x: mx.array, indices: mx.array, axis: int) -> tuple[mx.array, ...]:
     axis %= x.ndim
-    if any(
-        m != n for i, (m, n) in enumerate(zip(x.shape, indices.shape, strict=True)) if i != axis
-    ):
-        raise ValueError(f"indices of shape {indices.shape} do not fit a shape of {x.shape}")
+    check_other_axes(x.shape, indices.shape, axis)
     key = [mx.arange(n).reshape(n, *[1] * (x.ndim - 1 - i)) for i, n in enumerate(indices.shape)]
-    key[axis] = _checked(indices, x.shape[axis])
+    key[axis] = checked_indices(indices, x.shape[axis])
     return tuple(key)
 
 

@@ -21,7 +21,7 @@ from corelane.units.compressed import is_weight, matrix_behind
 from corelane.units.dataflow import WRITES
 from corelane.units.gpu import checks
 from corelane.units.gpu.compression import on_codes
-from corelane.units.gpu.fused import FUSED
+from corelane.units.gpu.fused import fused_kernel
 from corelane.units.gpu.kernels import KERNELS
 from corelane.units.gpu.metal import bind_metal_kernel
 from corelane.units.interpreter.kernels import OP_FAILURES
@@ -46,7 +46,7 @@ class Planner:
         if isinstance(test := block.last_op, ops.Condition):
             # Each round, or a loop would pile up unevaluated work, and run on after a failure.
             steps.append(Step(_catch_up, test.operands, ()))
-        return steps
+        return list(map(checks.with_room, steps))
 
     def _is_on_host(self, value: SSAValue) -> bool:
         return value in self._on_host or ops.literal_of(value) is not None
@@ -162,11 +162,9 @@ def _on_device(module: Module, op: ops.Op) -> Callable[..., Sequence[Any]]:
         launch = bind_metal_kernel(op, composite)
         return lambda _, *operands: launch(*operands)
 
-    if composite:
-        names, fused = composite.input_names, partial(FUSED[composite.name], **composite.attrs)
-        kernel: Any = lambda *operands: fused(**dict(zip(names, operands, strict=True)))  # noqa: E731
-    else:
-        kernel = partial(KERNELS[type(op)], mode=op.mode) if op.modes else KERNELS[type(op)]
+    kernel = fused_kernel(composite) if composite else KERNELS[type(op)]
+    if op.modes:
+        kernel = partial(kernel, mode=op.mode)
     readers = [_reader(op, index) for index in range(len(op.operands))]
     dtype, on_empty = spec_of(op.result).dtype, None if composite else _through_the_host(module, op)
     data = [index for index in range(len(op.operands)) if index not in _sizes_positions(op)]

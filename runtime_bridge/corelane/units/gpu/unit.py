@@ -9,7 +9,7 @@ from typing import Any
 
 import mlx.core as mx
 import numpy as np
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 from corelane.errors import ExecutionError
 from corelane.ir import ops
@@ -18,10 +18,10 @@ from corelane.ir.types import spec_of
 from corelane.units.base import Call, Executable, Placement, Settings
 from corelane.units.buffer import Buffer, to_device
 from corelane.units.dataflow import dataflow
-from corelane.units.gpu.checks import Checks, with_room
+from corelane.units.gpu.checks import Checks
 from corelane.units.gpu.fused import has_fused_kernel
 from corelane.units.gpu.steps import Planner
-from corelane.units.plan import Plan, Step
+from corelane.units.plan import Plan
 from corelane.units.tracing import traced
 from corelane.units.weights import PreparedConstants
 
@@ -56,7 +56,7 @@ class GpuUnit:
             literal = ops.literal_of(value)  # These stay on the host, as most are sizes.
             return self._weights(module, value) if literal is None else literal
 
-        flow, planner = dataflow(module, entry_point, has_kernel), _Planner(module, constant)
+        flow, planner = dataflow(module, entry_point, has_kernel), Planner(module, constant)
         plan = Plan(flow.block, traced(planner, settings.tracer, mx.eval), constant)
         values = [*flow.block.args, *(result for op in walk(flow.block) for result in op.results)]
         is_plain = all(s.size != 0 and s.dtype != np.float64 for s in map(spec_of, values))
@@ -64,11 +64,6 @@ class GpuUnit:
         placement = Placement("gpu", self.device, fallbacks, is_hardware=self.is_hardware)
         compiles = self.compiles and planner.is_traceable and is_plain and not settings.tracer
         return _Executable(plan, placement, compiles)
-
-
-class _Planner(Planner):
-    def __call__(self, block: Block) -> list[Step]:
-        return list(map(with_room, super().__call__(block)))
 
 
 class _Executable:

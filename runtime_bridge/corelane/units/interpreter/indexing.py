@@ -8,6 +8,7 @@ import numpy as np
 
 from corelane.ir import ops
 from corelane.ir.dtypes import Array
+from corelane.ir.ops.shape import with_size
 
 COMBINERS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -27,9 +28,14 @@ def _nd_key(indices: Array) -> Any:
     return tuple(indices[..., column] for column in range(indices.shape[-1]))
 
 
+def check_other_axes(shape: tuple[int, ...], indices: tuple[int, ...], axis: int) -> None:
+    axis %= len(shape)
+    if with_size(shape, axis, None) != with_size(indices, axis, None):
+        raise ValueError(f"indices of shape {indices} do not fit a shape of {shape}")
+
+
 def _axis_key(x: Array, indices: Array, axis: int) -> Any:
-    if np.delete(x.shape, axis).tolist() != np.delete(indices.shape, axis).tolist():
-        raise ValueError(f"indices of shape {indices.shape} do not fit a shape of {x.shape}")
+    check_other_axes(x.shape, indices.shape, axis)
     key: list[Array] = list(np.indices(indices.shape, sparse=True))
     key[axis] = indices
     return tuple(key)

@@ -1,6 +1,6 @@
 """The interpreter as a unit, and its steps, which other units fall back on."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,15 @@ from corelane.units.base import Call, Executable, Placement, Settings
 from corelane.units.dataflow import dataflow
 from corelane.units.interpreter.indexing import WRITERS
 from corelane.units.interpreter.kernels import OP_FAILURES, bind
-from corelane.units.plan import Plan, PlannedExecutable, Planner, Step, control_flow_step, failure
+from corelane.units.plan import (
+    Constants,
+    Plan,
+    PlannedExecutable,
+    Planner,
+    Step,
+    control_flow_step,
+    failure,
+)
 from corelane.units.tracing import traced
 
 
@@ -28,17 +36,25 @@ class InterpreterUnit:
         return PlannedExecutable(plan, Placement("interpreter", self.device, flow.fallbacks))
 
 
-def _planner(module: Module, in_place: Collection[ops.Op] = ()) -> Planner:
+def op_by_op(step: Callable[[ops.Op], Step], constants: Constants) -> Planner:
+    """A planner that makes a step of each op, within branches and loops too."""
+
     def planner(block: Block) -> list[Step]:
         return [
-            control_flow_step(op, planner, module.constant_value)
+            control_flow_step(op, planner, constants)
             if isinstance(op, ops.ControlFlow)
-            else interpreted(module, op, in_place=op in in_place)
+            else step(op)
             for op in ops_of(block)[:-1]
             if not isinstance(op, ops.Constant)
         ]
 
     return planner
+
+
+def _planner(module: Module, in_place: Collection[ops.Op] = ()) -> Planner:
+    return op_by_op(
+        lambda op: interpreted(module, op, in_place=op in in_place), module.constant_value
+    )
 
 
 def is_assertion(module: Module, op: ops.Op) -> bool:

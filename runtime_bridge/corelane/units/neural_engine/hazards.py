@@ -49,15 +49,11 @@ class Linter:
             if (constant := self.module.constant_value(operand)) is not None:
                 self._check_range(f"a constant of {where}", constant)
 
-        is_attention = composite is not None and "attn_mask" in composite.input_names
-        if isinstance(op, ops.Softmax) or is_attention:
-            scores = operands[-1] if is_attention else operands[0]
-            if (scores == -np.inf).any():
-                advice = "The engine's softmax mishandles it: mask with -40000 instead"
-                self._add(
-                    ("mask", location_of(op)[:2]),
-                    Hazard("mask", where, "its mask holds -inf", advice),
-                )
+        names = composite.input_names if composite else ()
+        if isinstance(op, ops.Softmax):
+            self._check_mask(op, where, operands[0])
+        elif "attn_mask" in names:
+            self._check_mask(op, where, operands[names.index("attn_mask")])
 
         for result in results:
             self._check_range(where, result)
@@ -68,6 +64,12 @@ class Linter:
             problem = f"it reaches {largest:.6g}, and products overflow at {ACCUMULATOR_LIMIT:,}"
             advice = "Scale an operand down before the product, and the result up after it"
             self._add("matmul", Hazard("matmul", where, problem, advice))
+
+    def _check_mask(self, op: ops.Op, where: str, scores: Array) -> None:
+        if (scores == -np.inf).any():
+            advice = "The engine's softmax mishandles it: mask with -40000 instead"
+            once_a_line = "mask", location_of(op)[:2]
+            self._add(once_a_line, Hazard("mask", where, "its mask holds -inf", advice))
 
     def _check_range(self, where: str, values: Array) -> None:
         if "overflow" not in self._found and values.dtype in dtypes.FLOAT:

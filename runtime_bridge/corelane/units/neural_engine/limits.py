@@ -55,9 +55,8 @@ def _why_it_leaves(op: ops.Op) -> str | None:
         return None if op.stored_count is not None else _why_it_does_not_fit(spec_of(op.result))
     # Literals are settings such as axes, which the engine's compiler takes in.
     computed = (value for value in op.operands if ops.literal_of(value) is None)
-    return next(
-        filter(None, map(_why_it_does_not_fit, map(spec_of, (*computed, *op.results)))), None
-    )
+    reasons = (_why_it_does_not_fit(spec_of(value)) for value in (*computed, *op.results))
+    return next(filter(None, reasons), None)
 
 
 def _is_stored(value: SSAValue) -> bool:

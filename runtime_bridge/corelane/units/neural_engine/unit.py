@@ -8,19 +8,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from xdsl.ir import Block
-
 from corelane.ir import ops
 from corelane.ir.builder.composites import BUILT_IN
 from corelane.ir.dtypes import Array
-from corelane.ir.module import Module, ops_of, walk
+from corelane.ir.module import Module, walk
 from corelane.units.base import Call, Executable, Placement, Settings
 from corelane.units.buffer import Buffer
 from corelane.units.dataflow import dataflow
-from corelane.units.interpreter.unit import interpreted
+from corelane.units.interpreter.unit import interpreted, op_by_op
 from corelane.units.neural_engine.limits import place
 from corelane.units.neural_engine.rounding import round_in_place, to_half
-from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step
+from corelane.units.plan import Plan, PlannedExecutable, Step
 from corelane.units.tracing import traced
 from corelane.units.weights import PreparedConstants
 
@@ -39,23 +37,16 @@ class NeuralEngineUnit:
         flow = dataflow(module, entry_point, partial(_is_one_op, module))
         constant = partial(self._constants, module)
 
-        def planner(block: Block) -> list[Step]:
-            return [
-                control_flow_step(op, planner, constant)
-                if isinstance(op, ops.ControlFlow)
-                else self._rounded(
-                    op, interpreted(module, op, in_place=op.only_moves and op in flow.in_place)
-                )
-                for op in ops_of(block)[:-1]
-                if not isinstance(op, ops.Constant)
-            ]
+        def step(op: ops.Op) -> Step:
+            in_place = op.only_moves and op in flow.in_place
+            return self._rounded(op, interpreted(module, op, in_place=in_place))
 
         leaving, hand_overs = place(module, flow.block)
         fallbacks = (*flow.fallbacks, *leaving)
         placement = Placement(
             "neural_engine", self.device, fallbacks, is_hardware=False, hand_overs=hand_overs
         )
-        plan = Plan(flow.block, traced(planner, settings.tracer), constant)
+        plan = Plan(flow.block, traced(op_by_op(step, constant), settings.tracer), constant)
         return _Executable(PlannedExecutable(plan, placement))
 
     def _rounded(self, op: ops.Op, step: Step) -> Step:
