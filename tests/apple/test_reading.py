@@ -139,6 +139,21 @@ async def test_a_setting_may_be_computed_from_an_argument_of_a_composite(tmp_pat
     await require_apples_answer(written_by_apple(callee + graph(lines, ["1x2x5x6xf32"]), tmp_path))
 
 
+def test_a_bound_may_be_computed_from_data_by_a_deep_model(tmp_path):
+    one, bounds = "tensor<1xf32>", "tensor<1xsi32>"
+    text = "\n".join(
+        [
+            f'coreai.graph @main(%v0: {one} {{coreai.name = "x"}}) -> tensor<?xf32> {{',
+            *(f"%v{i + 1} = coreai.sin %v{i} : {one} -> {one}" for i in range(1000)),
+            f"%start = coreai.cast %v1000 : {one} to {bounds}",
+            f"%one = coreai.constant dense<1> : {bounds}",
+            f"%r = coreai.slice %v0, %start, %one, %one : ({one}{f', {bounds}' * 3})",
+            "-> tensor<?xf32> coreai.output %r : tensor<?xf32> }",
+        ]
+    )
+    assert "coreai.slice" in str(AIModelAsset.load(written_by_apple(text, tmp_path)).program)
+
+
 def composite(name, inputs, attrs):
     """Whatever its name says, its body is a softmax over the last axis."""
     names = ", ".join(f'"{label}"' for label in inputs)

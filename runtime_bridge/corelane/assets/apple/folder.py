@@ -1,6 +1,8 @@
 """An `.aimodel` on disk: its hash, and the initial state that has to lie beside it."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from corelane.assets.apple.bridge import INSTALL, AppleError, borrowed_child, is_installed
@@ -28,20 +30,23 @@ def save_folder(module: Module, path: Path) -> None:
     if path.suffix != SUFFIX:
         raise AssetError(f"cannot save {path}: in Apple's format, its name must end in {SUFFIX}")
     marks = {name: {STATE_MARK: _digest(values)} for name, values in module.initial_state.items()}
-    try:
-        with saving(path) as draft:
-            write(module, made := draft.with_suffix(SUFFIX), marks)
-            made.rename(draft)
-            if marks:
-                write_npz(module.initial_state, initial_state_path(path))
-    except AppleError as error:
-        raise AssetError(f"cannot save {path}: {error}") from None
+    with _saving(path) as draft:
+        write(module, made := draft.with_suffix(SUFFIX), marks)
+        made.rename(draft)
+        if marks:
+            write_npz(module.initial_state, initial_state_path(path))
 
 
 def save_file(module: Module, path: Path) -> None:
+    with _saving(path) as draft:
+        write(module, draft)
+
+
+@contextmanager
+def _saving(path: Path) -> Iterator[Path]:
     try:
         with saving(path) as draft:
-            write(module, draft)
+            yield draft
     except AppleError as error:
         raise AssetError(f"cannot save {path}: {error}") from None
 
@@ -85,9 +90,10 @@ def _read_initial_state(module: Module, digests: dict[str, str], path: Path) -> 
         raise AssetError(f"the asset's state does not start at zero, and {path} is missing")
     arrays = read_npz(path)
     for graph in module.entry_points.values():
-        for name, argument in zip(graph.header.argument_names, graph.body.args, strict=True):
+        handles = graph.body.args[: graph.state_count]
+        for name, handle in zip(graph.header.argument_names, handles, strict=False):
             if name in digests and name in arrays:
-                module.initial_state[name] = as_declared(arrays[name], spec_of(argument).dtype)
+                module.initial_state[name] = as_declared(arrays[name], spec_of(handle).dtype)
     if {name: _digest(values) for name, values in module.initial_state.items()} != digests:
         raise AssetError(f"{path} is not the initial state that the asset was saved with")
 

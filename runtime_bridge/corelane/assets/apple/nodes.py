@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -17,10 +17,11 @@ from xdsl.utils.exceptions import ParseError
 from corelane.errors import IRError
 from corelane.ir import dtypes, literals
 from corelane.ir.dtypes import Array
+from corelane.ir.header import Composite, Header
 from corelane.ir.location import Location
-from corelane.ir.ops.header_syntax import parse_attributes
+from corelane.ir.ops.header_syntax import ASSUMPTIONS, COMPOSITE, DIMS, NAME, parse_attributes
 from corelane.ir.text import DIALECT
-from corelane.ir.types import Spec, parse_type
+from corelane.ir.types import Spec, TensorType, parse_type
 
 _SCAN_MODES = ("sum", "product", "min", "max")
 _CONSTRAINTS = re.compile(r", #coreaix\.hw_constraints<[^<>]*>")
@@ -66,6 +67,40 @@ class Node:
         )[-1]
         return str(bare or Parser(_CONTEXT, quoted).parse_str_literal())
 
+    @property
+    def composite(self) -> Composite | None:
+        """What a graph declares itself to be."""
+        declared: Composite | None = _parsed(self.attributes, COMPOSITE)
+        return declared
+
+    @property
+    def argument_attributes(self) -> list[dict[str, str]]:
+        return list(self.attributes.get("arg_attrs", ()))
+
+    def header(self, order: Sequence[int], state_count: int, outputs: Iterable[str]) -> Header:
+        """That of an entry point, with its arguments in this order."""
+        names = self._names("arg_attrs", len(order), "arg")
+        arguments = tuple(names[index] for index in order)
+        # A save drops a graph's own attributes, so the writer left them on the first argument.
+        first = next(iter(self.argument_attributes), {})
+        return Header(
+            self.attributes["sym_name"],
+            arguments,
+            (*arguments[:state_count], *outputs),
+            dims=_parsed(first, DIMS) or (),
+            assumptions=_parsed(first, ASSUMPTIONS) or (),
+        )
+
+    def named_results(self) -> list[tuple[str, int]]:
+        """The name and the number of each value that a graph returns."""
+        returned = self.regions[0].nodes[-1].operands
+        return list(zip(self._names("res_attrs", len(returned), "out"), returned, strict=True))
+
+    def _names(self, key: str, count: int, stem: str) -> list[str]:
+        given = self.attributes.get(key)
+        entries = given if isinstance(given, list) and len(given) == count else [{}] * count
+        return [entry.get(NAME, f"{stem}{index}") for index, entry in enumerate(entries)]
+
 
 @lru_cache(maxsize=4096)
 def type_of(text: str) -> Attribute:
@@ -76,13 +111,19 @@ def type_of(text: str) -> Attribute:
         raise IRError(f"corelane has no type {text}") from None
 
 
-def graph_attributes(texts: Mapping[str, str]) -> dict[str, Any]:
-    """As `Graph.parse` would find them; none if they are of a kind that we do not use."""
-    entries = ", ".join(f"{key} = {text}" for key, text in texts.items())
+def tensor_spec(text: str) -> Spec:
+    type_ = type_of(text)
+    if not isinstance(type_, TensorType):
+        raise IRError(f"expected a tensor, got {text}")
+    return type_.data
+
+
+def _parsed(texts: Mapping[str, str], key: str) -> Any:
+    """As `Graph.parse` would find it; `None` if it is absent, or of a kind that we do not use."""
     try:
-        return parse_attributes(Parser(_CONTEXT, f"attributes {{{entries}}}"))
+        return parse_attributes(Parser(_CONTEXT, f"attributes {{{key} = {texts[key]}}}"))[key]
     except (ParseError, IRError, LookupError, TypeError):
-        return {}
+        return None
 
 
 def resource_name(text: str) -> str | None:

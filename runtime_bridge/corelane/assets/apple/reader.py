@@ -9,26 +9,29 @@ from xdsl.ir import Region as OpRegion
 
 from corelane.assets.apple import nodes
 from corelane.assets.apple.known_composites import rebuild_known
-from corelane.assets.apple.nodes import Node, Region, type_of
+from corelane.assets.apple.nodes import Node, Region, tensor_spec, type_of
 from corelane.assets.apple.spellings import build
 from corelane.assets.apple.writer import REFERENCE_COMMENT
 from corelane.errors import IRError
 from corelane.ir import location, ops
 from corelane.ir.builder import Tensor
+from corelane.ir.builder.composites import call
 from corelane.ir.builder.control_flow import with_shape
 from corelane.ir.builder.core import Builder, current
+from corelane.ir.builder.metal import launch_kernel
 from corelane.ir.builder.quantization import stored
 from corelane.ir.dtypes import Array
 from corelane.ir.header import Composite, Header
 from corelane.ir.module import Module
 from corelane.ir.ops.constant import MAX_LITERAL_SIZE
+from corelane.ir.ops.header_syntax import COMPOSITE, NAME
 from corelane.ir.packing import Packed, check_size, unpack
-from corelane.ir.types import TOKEN, HandleType, MetalBufferType, Spec, TensorType, spec_of
+from corelane.ir.types import TOKEN, HandleType, Spec, TensorType, spec_of
+from corelane.ir.verify import MALFORMED
 
 STATE_MARK = "corelane.initial_state"
 """The attribute of a state that does not start at zero."""
 
-_NAME = "coreai.name"
 _ORDERING = ("coreai.create_token", "coreai.join_token")
 _DEEPEST_CALL = 64
 
@@ -41,11 +44,11 @@ def read_module(root: Node, blobs: Mapping[str, Array]) -> tuple[Module, dict[st
     """The module, and the value of `STATE_MARK` for each state that has it."""
     reader = _Reader({graph.attributes["sym_name"]: graph for graph in _graphs(root)}, blobs)
     marks: dict[str, str] = {}
-    for name, graph in reader.graphs.items():
-        if not graph.attributes.keys() & {"priv", "composite_decl"}:
-            reader.entry_point(name, graph)
-            named = graph.attributes.get("arg_attrs", ())
-            marks |= {entry[_NAME]: entry[STATE_MARK] for entry in named if STATE_MARK in entry}
+    for graph in reader.graphs.values():
+        if not graph.attributes.keys() & {"priv", COMPOSITE}:
+            reader.entry_point(graph)
+            named = graph.argument_attributes
+            marks |= {entry[NAME]: entry[STATE_MARK] for entry in named if STATE_MARK in entry}
     return reader.module, marks
 
 
@@ -57,25 +60,6 @@ def _graphs(container: Node) -> Iterator[Node]:
             yield from _graphs(node)
         elif node.name != "coreai.target_spec":
             raise IRError(f"corelane does not know the op {node.name}")
-
-
-def _names(graph: Node, key: str, count: int, stem: str) -> list[str]:
-    given = graph.attributes.get(key)
-    entries = given if isinstance(given, list) and len(given) == count else [{}] * count
-    return [entry.get(_NAME, f"{stem}{index}") for index, entry in enumerate(entries)]
-
-
-def _spec(type_text: str) -> Spec:
-    type_ = type_of(type_text)
-    if not isinstance(type_, TensorType):
-        raise IRError(f"expected a tensor, got {type_text}")
-    return type_.data
-
-
-def _composite(graph: Node) -> Composite | None:
-    texts = {key: text for key, text in graph.attributes.items() if key == "composite_decl"}
-    declared: Composite | None = nodes.graph_attributes(texts).get("composite_decl")
-    return declared
 
 
 @dataclass
@@ -90,10 +74,9 @@ class _Reader:
     _weights: dict[tuple[str, Spec], str] = field(default_factory=dict)
     _depth: int = 0
 
-    def entry_point(self, name: str, graph: Node) -> None:
-        arguments, body = graph.regions[0]
-        names = _names(graph, "arg_attrs", len(arguments), "arg")
-        types = [type_of(text) for _, text in arguments]
+    def entry_point(self, graph: Node) -> None:
+        """Ours have their states first."""
+        types = [type_of(text) for _, text in graph.regions[0].arguments]
         order = sorted(range(len(types)), key=lambda i: not isinstance(types[i], HandleType))
         block = Block(arg_types=[types[i] for i in order])
         handles = [value for value in block.args if isinstance(value.type, HandleType)]
@@ -103,30 +86,14 @@ class _Reader:
                 self._tokens = dict.fromkeys(handles, first.value)
             given = [Tensor(block.args[order.index(i)]) for i in range(len(order))]
             self._run(graph.regions[0], given)
-            returned = body[-1].operands
             outputs = {
-                label: self._values[number].value
-                for label, number in zip(
-                    _names(graph, "res_attrs", len(returned), "out"), returned, strict=True
-                )
+                name: self._values[number].value
+                for name, number in graph.named_results()
                 if number in self._values
             }
             tokens = [self._tokens[handle] for handle in handles]
             builder.insert(ops.Output.assemble([*tokens, *outputs.values()]))
-        first_argument: dict[str, str] = [*graph.attributes.get("arg_attrs", ()), {}][0]
-        limits = nodes.graph_attributes(
-            {
-                k: v
-                for k, v in first_argument.items()
-                if k.startswith("corelane.") and k != STATE_MARK
-            }
-        )
-        ordered = tuple(names[i] for i in order)
-        dims, assumptions = (limits.get(f"corelane.{key}", ()) for key in ("dims", "assumptions"))
-        header = Header(
-            name, ordered, (*ordered[: len(handles)], *outputs), None, dims, assumptions
-        )
-        self.module.add(ops.Graph.of(header, block))
+        self.module.add(ops.Graph.of(graph.header(order, len(handles), outputs), block))
 
     def _run(self, region: Region, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Build a region's ops at the insertion point, and return what it ends with."""
@@ -152,7 +119,7 @@ class _Reader:
             yield
         except _Refusal:
             raise
-        except (ValueError, LookupError, TypeError, OverflowError) as error:
+        except MALFORMED as error:
             problem = str(error).removeprefix(f"{node.name}: ")
             raise _Refusal(f"{node.name} at {node.location}: {problem}") from None
 
@@ -171,10 +138,12 @@ class _Reader:
                 return self._control_flow(node, operands)
             case "coreai.isolated_group":
                 return self._run(node.regions[0], operands)
-        return build(node.name, operands, [_spec(text) for _, text in node.results], node.mode)
+        return build(
+            node.name, operands, [tensor_spec(text) for _, text in node.results], node.mode
+        )
 
     def _constant(self, node: Node) -> Tensor:
-        spec = _spec(node.results[0][1])
+        spec = tensor_spec(node.results[0][1])
         if (blob := nodes.resource_name(node.attributes["value"])) is None:
             return stored(nodes.literal_values(node.attributes["value"], spec))
         if blob not in self.blobs:
@@ -187,14 +156,15 @@ class _Reader:
         return current().insert(ops.Constant.of_resource(self._weights[blob, spec], spec))[0]
 
     def _access(self, handle: Tensor, data: Tensor | None = None) -> Sequence[Tensor]:
-        token, insert = self._tokens[handle.value], current().insert
+        token = self._tokens[handle.value]
+        access: ops.Op
         if data is None:
-            read = ops.ReadHandle.assemble([handle.value, token], [TensorType(handle.spec), TOKEN])
-            *results, after = insert(read)
-        else:
-            *results, after = insert(
-                ops.WriteHandle.assemble([handle.value, data.value, token], [TOKEN])
+            access = ops.ReadHandle.assemble(
+                [handle.value, token], [TensorType(handle.spec), TOKEN]
             )
+        else:
+            access = ops.WriteHandle.assemble([handle.value, data.value, token], [TOKEN])
+        *results, after = current().insert(access)
         self._tokens[handle.value] = after.value
         return results
 
@@ -203,7 +173,7 @@ class _Reader:
             raise IRError("calls are nested too deeply")
         self._depth += 1
         try:
-            composite = _composite(callee)
+            composite = callee.composite
             if composite is None or len(composite.input_names) != len(operands):
                 return self._run(callee.regions[0], operands)
             known = rebuild_known(
@@ -214,11 +184,8 @@ class _Reader:
             graph = self._define(callee, composite)
         finally:
             self._depth -= 1
-        values = [
-            x.value for x in map(with_shape, operands, (spec_of(a).shape for a in graph.body.args))
-        ]
-        results = [value.type for value in graph.returned]
-        return current().insert(ops.Invoke.of(graph.header.name, values, results))
+        shapes = (spec_of(argument).shape for argument in graph.body.args)
+        return call(graph, list(map(with_shape, operands, shapes)))
 
     def _define(self, callee: Node, composite: Composite) -> ops.Graph:
         name = callee.attributes["sym_name"]
@@ -235,25 +202,12 @@ class _Reader:
         return self.module.graphs[name]
 
     def _launch(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
-        name, source = node.attributes["kernel_name"], node.attributes["kernel_source"]
-        callee = self.graphs.get(source.rpartition(REFERENCE_COMMENT)[2].strip())
-        if not (callee and (composite := _composite(callee))):
+        name = node.attributes["kernel_name"]
+        source, _, reference = node.attributes["kernel_source"].rpartition(REFERENCE_COMMENT)
+        callee = self.graphs.get(reference.strip())
+        if not (callee and (composite := callee.composite)):
             raise IRError(f"the Metal kernel {name} has no reference to run in its place")
-        source = source.rpartition(REFERENCE_COMMENT)[0]
-        graph, insert = self._define(callee, composite), current().insert
-        count = len(operands) - 2 - len(node.results)
-        values = [
-            insert(ops.ToMetalBuffer.assemble([x.value], [MetalBufferType(x.spec)]))[0].value
-            for x in operands[:count]
-        ] + [x.value for x in operands[count:]]
-        types = [MetalBufferType(spec_of(value)) for value in graph.returned]
-        launched = insert(
-            ops.MetalKernel.of(graph.header.name, values, types).with_source(name, source)
-        )
-        return [
-            insert(ops.FromMetalBuffer.assemble([x.value], [plain.type]))[0]
-            for x, plain in zip(launched, graph.returned, strict=True)
-        ]
+        return launch_kernel(name, source, self._define(callee, composite), operands)
 
     def _control_flow(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
         """Regions must agree exactly on their types, so values get those that Apple declared."""
@@ -277,4 +231,6 @@ class _Reader:
 
 
 def _as_declared(values: Sequence[Tensor], types: Sequence[str]) -> list[SSAValue]:
-    return [with_shape(x, _spec(text).shape).value for x, text in zip(values, types, strict=True)]
+    return [
+        with_shape(x, tensor_spec(text).shape).value for x, text in zip(values, types, strict=True)
+    ]

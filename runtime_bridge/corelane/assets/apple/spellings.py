@@ -1,28 +1,24 @@
 """The dialect's ops, and forms of ops, that we do not declare, in terms of those that we do."""
 
-import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise, product, takewhile
-from typing import Any, TypeAlias, cast
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
-from xdsl.ir import SSAValue
 
+from corelane.assets.apple.interpolation import interpolate, interpolate_coordinates
+from corelane.assets.apple.settings import as_accepted, known, sizes_in
 from corelane.errors import IRError
 from corelane.ir import builder as b
 from corelane.ir import dtypes, ops
-from corelane.ir.builder import Size, Tensor
+from corelane.ir.builder import Tensor
 from corelane.ir.builder.core import emit, refine, size_vector
-from corelane.ir.dtypes import Array
-from corelane.ir.ops.base import Operand
 from corelane.ir.types import Spec, normalize_axis
-from corelane.units.interpreter.kernels import KERNELS, evaluate
 
 Spelling: TypeAlias = Callable[..., Tensor | Sequence[Tensor] | None]
 """Takes the operands and, by keyword, `mode` and `results`. `None` asks for the op as it is."""
 
 _BROADCASTING = "coreai.decomposable.broadcasting_"
-_INDEX_TYPES = {dtypes.int32, dtypes.uint32}
 
 SPELLINGS: dict[str, Spelling] = {}
 
@@ -35,7 +31,7 @@ def build(name: str, operands: list[Tensor], results: list[Spec], mode: str | No
         if name not in ops.OPS:
             raise IRError("corelane does not know this op")
         kind = ops.OPS[name]
-        given = map(_as_accepted, operands, (k for _, k in kind.operand_kinds(len(operands))))
+        given = map(as_accepted, operands, (k for _, k in kind.operand_kinds(len(operands))))
         mode = None if kind.modes is None or mode == kind.modes.default else mode
         built = emit(kind, *given, mode=mode, shape=results[0].shape)
     values = [built] if isinstance(built, Tensor) else built
@@ -44,44 +40,8 @@ def build(name: str, operands: list[Tensor], results: list[Spec], mode: str | No
     ]
 
 
-def _as_accepted(x: Tensor, kind: Operand) -> Tensor:
-    """The dialect has indices and sizes of several widths and signs, and we one for each use."""
-    is_setting = kind.sizes or (kind.constant and not kind.stored)
-    if is_setting and (values := _computed(x.value)) is not None:
-        x = b.constant(values)
-    if x.dtype in kind.dtypes or not kind.dtypes <= _INDEX_TYPES or x.dtype not in dtypes.INTEGER:
-        return x
-    (dtype,), literal = kind.dtypes, ops.literal_of(x.value)
-    return x.astype(dtype) if literal is None else b.constant(literal, dtype)
-
-
 def spelling(*names: str) -> Callable[[Spelling], None]:
     return lambda function: SPELLINGS.update(dict.fromkeys(names, function))
-
-
-def _known(x: Tensor) -> Any:
-    if (values := _computed(x.value)) is None:
-        raise IRError("corelane needs its settings to be constants")
-    return values.tolist()
-
-
-def _computed(value: SSAValue) -> Array | None:
-    """A setting may be left as a small formula of literals."""
-    op = value.owner
-    if not isinstance(op, ops.Op) or type(op) not in KERNELS:
-        return ops.literal_of(value)
-    if isinstance(op, ops.GetShape):
-        sizes = op.known_elements()
-        return None if None in sizes else np.array(sizes, np.uint32)
-    operands = list(takewhile(lambda x: x is not None, map(_computed, op.operands)))
-    return evaluate(op, cast(list[Array], operands)) if len(operands) == len(op.operands) else None
-
-
-def _sizes(vector: Tensor) -> list[Size]:
-    if (literal := ops.literal_of(vector.value)) is not None:
-        return list(literal.tolist())
-    known = ops.known_elements(vector.value)
-    return [b.as_index(vector[i]) if n is None else n for i, n in enumerate(known)]
 
 
 @spelling(
@@ -101,37 +61,39 @@ for _kind, _function in (
     SPELLINGS[_kind.name] = lambda x, y, function=_function, **_: function(x, y)
 
 SPELLINGS |= {
-    ops.Concat.name: lambda axis, *inputs, **_: b.concatenate(inputs, _known(axis)),
-    ops.ShrinkDims.name: lambda x, axes, **_: b.squeeze(x, _known(axes)),
+    ops.Concat.name: lambda axis, *inputs, **_: b.concatenate(inputs, known(axis)),
+    ops.ShrinkDims.name: lambda x, axes, **_: b.squeeze(x, known(axes)),
     ops.Gelu.name: lambda x, mode, **_: x * b.sigmoid(1.702 * x) if mode == "sigmoid" else None,
+    "coreai.interpolate": interpolate,
+    "coreai.interpolate_coordinates": interpolate_coordinates,
 }
 
 
 @spelling("coreai.broadcast_in_dims")
 def broadcast_in_dims(x: Tensor, sizes: Tensor, axes: Tensor, **_: Any) -> Tensor:
     shape = b.sizes(x)
-    for axis, size in zip(_known(axes), _sizes(sizes), strict=True):
+    for axis, size in zip(known(axes), sizes_in(sizes), strict=True):
         shape[axis] = size
     return b.broadcast_to(x, shape)
 
 
 @spelling("coreai.broadcast_shapes")
 def broadcast_shapes(first: Tensor, second: Tensor, **_: Any) -> Tensor:
-    return size_vector(b.broadcast_sizes(_sizes(first), _sizes(second)), dtypes.uint32)
+    return size_vector(b.broadcast_sizes(sizes_in(first), sizes_in(second)), dtypes.uint32)
 
 
 @spelling("coreai.split")
 def split(x: Tensor, sizes: Tensor, axis: Tensor, *, results: list[Spec], **_: Any) -> list[Tensor]:
-    lengths = _sizes(sizes) if sizes.ndim else _sizes(sizes[None]) * len(results)
-    along = normalize_axis(_known(axis), x.ndim)
+    lengths = sizes_in(sizes) if sizes.ndim else sizes_in(sizes[None]) * len(results)
+    along = normalize_axis(known(axis), x.ndim)
     bounds = pairwise(accumulate(lengths, initial=0))
     return [b.read_window(x, {along: slice(start, stop)}) for start, stop in bounds]
 
 
 @spelling("coreai.sort")
 def sort(x: Tensor, axis: Tensor, descending: Tensor, stable: Tensor, **_: Any) -> Tensor:
-    along = _known(axis)
-    return b.take_along_axis(x, emit(ops.Argsort, x, along, _known(descending), True), along)
+    along = known(axis)
+    return b.take_along_axis(x, emit(ops.Argsort, x, along, known(descending), True), along)
 
 
 @spelling(ops.Range.name)
@@ -147,7 +109,7 @@ def _forwards(x: Tensor, starts: Tensor, ends: Tensor, strides: Tensor) -> tuple
     """The axes with a negative stride, and the same window on `x` reversed along those."""
     window = {}
     for axis, (start, end, stride) in enumerate(
-        zip(_sizes(starts), _sizes(ends), _known(strides), strict=True)
+        zip(sizes_in(starts), sizes_in(ends), known(strides), strict=True)
     ):
         if stride > 0:
             window[axis] = slice(start, end, stride)
@@ -157,12 +119,12 @@ def _forwards(x: Tensor, starts: Tensor, ends: Tensor, strides: Tensor) -> tuple
         first = b.clip(b.where(first < 0, first + size, first), 0, size - 1)
         last = b.clip(b.where(last < -1, last + size, last), -1, size - 1)
         window[axis] = slice(size - 1 - first, size - 1 - last, -stride)
-    return [axis for axis, stride in enumerate(_known(strides)) if stride < 0], window
+    return [axis for axis, stride in enumerate(known(strides)) if stride < 0], window
 
 
 @spelling(ops.Slice.name)
 def backward_slice(x: Tensor, *bounds: Tensor, **_: Any) -> Tensor | None:
-    if min(_known(bounds[2]), default=1) > 0:
+    if min(known(bounds[2]), default=1) > 0:
         return None
     axes, window = _forwards(x, *bounds)
     return b.read_window(b.flip(x, axes), window)
@@ -171,7 +133,7 @@ def backward_slice(x: Tensor, *bounds: Tensor, **_: Any) -> Tensor | None:
 @spelling(ops.SliceUpdate.name)
 def backward_slice_update(x: Tensor, *operands: Tensor, **_: Any) -> Tensor | None:
     *bounds, update = operands
-    if min(_known(bounds[2]), default=1) > 0:
+    if min(known(bounds[2]), default=1) > 0:
         return None
     axes, window = _forwards(x, *bounds)
     return b.flip(b.write_window(b.flip(x, axes), window, update), axes)
@@ -181,7 +143,7 @@ def backward_slice_update(x: Tensor, *operands: Tensor, **_: Any) -> Tensor | No
 def symmetric_pad(x: Tensor, padding: Tensor, value: Tensor, *, mode: str, **_: Any) -> Any:
     if mode != "symmetric":
         return None
-    amounts = _sizes(padding)
+    amounts = sizes_in(padding)
     for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
         mirror, size = b.flip(x, axis), b.size(x, axis)
         head = b.read_window(mirror, {axis: slice(size - before, None)})
@@ -191,7 +153,7 @@ def symmetric_pad(x: Tensor, padding: Tensor, value: Tensor, *, mode: str, **_: 
 
 @spelling(ops.MaxPool2d.name, ops.MaxPool3d.name)
 def ceil_max_pool(x: Tensor, *settings: Tensor, **_: Any) -> Tensor | None:
-    window, stride, dilation, ceil_mode = map(_known, settings)
+    window, stride, dilation, ceil_mode = map(known, settings)
     if not ceil_mode:
         return None
     geometry = zip(b.sizes(x)[2:], window, stride, dilation, strict=True)
@@ -199,57 +161,9 @@ def ceil_max_pool(x: Tensor, *settings: Tensor, **_: Any) -> Tensor | None:
     return b.max_pool(b.pad(x, widths, value=dtypes.lowest(x.dtype)), window, stride, dilation)
 
 
-def _neighbours(at: Tensor, size: Size, mode: str) -> list[tuple[Tensor, Tensor | float]]:
-    """The indices that a coordinate reads, each with its weight."""
-    last = b.asarray(size - 1, at.dtype)
-    at = b.clip(at, 0, last)
-    if mode != "linear":
-        return [(b.as_index(b.rint(at)), 1.0)]
-    below = b.floor(at)
-    above = b.minimum(below + 1, last)
-    return [(b.as_index(below), 1 - (at - below)), (b.as_index(above), at - below)]
-
-
-@spelling("coreai.interpolate")
-def interpolate(
-    x: Tensor, shape: Tensor, scale: Tensor, offset: Tensor, *, mode: str, **_: Any
-) -> Tensor:
-    scales, offsets = (ops.literal_of(v.value) for v in (scale, offset))
-    if mode == "linear":
-        x = b.widen(x) if x.dtype in dtypes.FLOAT else x.astype(dtypes.float32)
-    for axis, size in enumerate(_sizes(shape)):
-        is_still = (
-            scales is not None and offsets is not None and (scales[axis], offsets[axis]) == (1, 0)
-        )
-        if is_still and x.shape[axis] is not None and b.is_static(size, x.shape[axis] or 0):
-            continue
-        factor, shift = (v[axis].astype(dtypes.float32) for v in (scale, offset))
-        at = (b.arange(size).astype(dtypes.float32) + 0.5 - shift) / factor - 0.5
-        terms = [
-            b.take(x, index, axis) * b.along(weight.astype(x.dtype), axis, x.ndim)
-            if isinstance(weight, Tensor)
-            else b.take(x, index, axis)
-            for index, weight in _neighbours(at, b.size(x, axis), mode)
-        ]
-        x = sum(terms[1:], terms[0])
-    return x
-
-
-@spelling("coreai.interpolate_coordinates")
-def interpolate_coordinates(x: Tensor, points: Tensor, *, mode: str, **_: Any) -> Tensor:
-    points = points.astype(dtypes.float32)
-    by_axis = [_neighbours(points[:, axis], size, mode) for axis, size in enumerate(b.sizes(x))]
-    terms = []
-    for corner in product(*by_axis):
-        indices, weights = zip(*corner, strict=True)
-        term = b.gather(x, indices)
-        terms.append(term.astype(dtypes.float32) * math.prod(weights) if mode == "linear" else term)
-    return sum(terms[1:], terms[0])
-
-
 def _extremes(x: Tensor, limits: Tensor, axis: Tensor) -> list[Tensor]:
     """The smallest and largest of each channel, then the limits, all as float32."""
-    others = np.delete(range(x.ndim), _known(axis)).tolist()
+    others = np.delete(range(x.ndim), known(axis)).tolist()
     x, limits = x.astype(dtypes.float32), limits.astype(dtypes.float32)
     return [b.amin(x, others), b.amax(x, others), limits[0], limits[1]]
 

@@ -83,7 +83,7 @@ def _entries(attributes: Any) -> dict[str, Any]:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """The module in a file of bytecode as plain data, which `reader.Node` describes."""
+    """The module in a file of bytecode as plain data, which `nodes.Node` describes."""
     numbers: dict[Any, int] = {}
 
     def define(values: Any) -> list[tuple[int, str]]:

@@ -1,0 +1,58 @@
+"""Operands that say how an op works: axes, strides and sizes, in any form that Apple takes."""
+
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from corelane.errors import IRError
+from corelane.ir import builder as b
+from corelane.ir import dtypes, ops
+from corelane.ir.builder import Size, Tensor
+from corelane.ir.dtypes import Array
+from corelane.ir.ops.base import Operand
+from corelane.units.interpreter.kernels import KERNELS, evaluate
+
+_INDEX_TYPES = {dtypes.int32, dtypes.uint32}
+_DEEPEST_FORMULA = 100
+"""A bound that is computed from data has the whole model behind it."""
+
+
+def as_accepted(x: Tensor, kind: Operand) -> Tensor:
+    """The dialect has indices and sizes of several widths and signs, and we one for each use."""
+    is_setting = kind.sizes or (kind.constant and not kind.stored)
+    if is_setting and (values := _computed(x.value)) is not None:
+        x = b.constant(values)
+    if x.dtype in kind.dtypes or not kind.dtypes <= _INDEX_TYPES or x.dtype not in dtypes.INTEGER:
+        return x
+    (dtype,), literal = kind.dtypes, ops.literal_of(x.value)
+    return x.astype(dtype) if literal is None else b.constant(literal, dtype)
+
+
+def known(x: Tensor) -> Any:
+    if (values := _computed(x.value)) is None:
+        raise IRError("corelane needs its settings to be constants")
+    return values.tolist()
+
+
+def _computed(value: SSAValue, depth: int = _DEEPEST_FORMULA) -> Array | None:
+    """A setting may be left as a small formula of literals."""
+    op = value.owner
+    if not depth or not isinstance(op, ops.Op) or type(op) not in KERNELS:
+        return ops.literal_of(value)
+    if isinstance(op, ops.GetShape):
+        sizes = op.known_elements()
+        return None if None in sizes else np.array(sizes, np.uint32)
+    operands = []
+    for operand in op.operands:
+        if (values := _computed(operand, depth - 1)) is None:
+            return None
+        operands.append(values)
+    return evaluate(op, operands)
+
+
+def sizes_in(vector: Tensor) -> list[Size]:
+    if (literal := ops.literal_of(vector.value)) is not None:
+        return list(literal.tolist())
+    elements = ops.known_elements(vector.value)
+    return [b.as_index(vector[i]) if n is None else n for i, n in enumerate(elements)]
