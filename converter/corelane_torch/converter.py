@@ -16,12 +16,13 @@ from corelane_torch.dtypes import Precision
 from corelane_torch.entry_graph import build_graph
 from corelane_torch.entry_point import EntryPoint
 from corelane_torch.externalize import ExternalizeSpec, externalized
-from corelane_torch.graph_lowering import GraphLowering
+from corelane_torch.graph_lowering import GraphLowering, Observer
 from corelane_torch.lowerings import LOWERINGS
 from corelane_torch.metal_kernel import TorchMetalKernel
 from corelane_torch.metal_lowering import metal_lowering
+from corelane_torch.refusals import raise_any
 from corelane_torch.registry import Lowering
-from corelane_torch.shared_state import resolve_state
+from corelane_torch.shared_state import SharedState, resolve_state
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -133,13 +134,8 @@ class TorchConverter:
         entries = self._select(entrypoints)
         if not entries:
             raise ConversionError("there is nothing to convert: call add_exported_program first")
-        module, state = Module(), resolve_state(entries)
-        lowering = GraphLowering(dict(self._lowerings), self._precision)
-        lowering.lowerings |= {k._op: metal_lowering(k, lowering) for k in self._kernels}
-        for entry in entries:
-            module.add(build_graph(module, entry, state, lowering))
-        lowering.raise_refusals()
-
+        state = resolve_state(entries)
+        module = self._lower(entries, state)
         for name, tensor in state.initial.items():
             values = self._precision.array(tensor, f"the state {name}")
             if raw_bytes(values).any():
@@ -147,6 +143,17 @@ class TorchConverter:
         eliminate_dead_code(module)
         verify(module)
         return AIProgram(module)
+
+    def _lower(
+        self, entries: Sequence[EntryPoint], state: SharedState, observer: Observer | None = None
+    ) -> Module:
+        """The entry points' graphs, which still hold every value that `observer` is shown."""
+        module, lowering = Module(), GraphLowering(dict(self._lowerings), self._precision, observer)
+        lowering.lowerings |= {k._op: metal_lowering(k, lowering) for k in self._kernels}
+        for entry in entries:
+            module.add(build_graph(module, entry, state, lowering))
+        raise_any(lowering.refusals)
+        return module
 
     def _empty_copy(self) -> "TorchConverter":
         """A converter with these settings and lowerings, and no entry points."""

@@ -33,7 +33,7 @@ def build_graph(
 
     dims, guards = dynamic_dims(entry.original, examples), Guards(entry.original, arguments)
 
-    values = {slot: _fixed_value(slot) for slot in entry.slots}
+    values = {slot: fixed_value(slot) for slot in entry.slots}
     values.update(zip(entry.inputs, map(b.Tensor, block.args[count:]), strict=True))
     with Builder(module, block).active() as builder:
         accesses = [_StateAccess(handle) for handle in block.args[:count]]
@@ -81,7 +81,7 @@ class _StateAccess:
         (self.token,) = current().insert(write)
 
 
-def _fixed_value(slot: Slot) -> Any:
+def fixed_value(slot: Slot) -> Any:
     """What a placeholder stands for if it is neither an input nor a state."""
     if slot.tensor is None:
         return example_of(slot.node)

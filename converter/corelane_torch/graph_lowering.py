@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,33 +13,29 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves, tree_map
 from xdsl.ir import Block
 
-from corelane.errors import ConversionError, CorelaneError, UnsupportedOpError
+from corelane.errors import ConversionError, CorelaneError
 from corelane.ir import builder as b
 from corelane.ir import dtypes, location
 from corelane.ir.builder.core import current, refine, resource
 from corelane.ir.location import Location
 from corelane.ir.types import compatible, tensor_type
-from corelane_torch import metal_kernel, source
+from corelane_torch import source
 from corelane_torch.decompose import decompose
 from corelane_torch.dtypes import SYMBOLIC, Precision, static_value
+from corelane_torch.refusals import Refusal, because_of_part, raise_any, why_not_lowered
 from corelane_torch.registry import Lowering, example_of
 
-_NO_LOWERING = "it has no lowering"
-_RANDOM = "it is random: pass the noise in as an input"
 _MAX_DECOMPOSITION_DEPTH = 8
 
-
-@dataclass(frozen=True)
-class Refusal:
-    op: str
-    location: Location
-    reason: str
+Observer = Callable[[Node, Any, Location], None]
+"""Is told what each node was lowered to, and the source line that it stands for."""
 
 
 @dataclass
 class GraphLowering:
     lowerings: dict[Any, Lowering]
     precision: Precision
+    observer: Observer | None = None
     refusals: list[Refusal] = field(default_factory=list)
 
     def lower(
@@ -73,6 +69,8 @@ class GraphLowering:
                     values[node] = self._attribute(module, str(node.target), here, depth)
                 elif node.op == "call_function":
                     values[node] = self._call_or_refuse(node, value_of, here, depth)
+                    if self.observer:
+                        self.observer(node, values[node], here)
         finally:
             builder.location, builder.narrowed = outer
         raise ConversionError("the graph has no output")
@@ -91,10 +89,8 @@ class GraphLowering:
             if isinstance(error, OverflowError):
                 reason += f"; {dtypes.KEEP_64_BIT_ADVICE}"
             if depth:
-                if reason != _RANDOM and not reason.startswith("it needs"):
-                    reason = f"it needs {_name(node)}, and {reason.replace('it ', 'that ', 1)}"
-                raise ConversionError(reason) from None
-            self.refusals.append(Refusal(_name(node), here, reason))
+                raise ConversionError(because_of_part(node, reason)) from None
+            self.refusals.append(Refusal(node, here, reason))
             return tree_map(self._stand_in, example_of(node))
 
     def _call(self, node: Node, value_of: Any, here: Location, depth: int) -> Any:
@@ -107,11 +103,7 @@ class GraphLowering:
 
         graph = decompose(node, self.lowerings) if depth < _MAX_DECOMPOSITION_DEPTH else None
         if graph is None or any(inner.target is node.target for inner in graph.graph.nodes):
-            if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-                raise ConversionError(_RANDOM)
-            if getattr(node.target, "namespace", None) == metal_kernel.NAMESPACE:
-                raise ConversionError("pass its kernel to TorchConverter.register_custom_kernels()")
-            raise ConversionError(_NO_LOWERING)
+            raise ConversionError(why_not_lowered(node))
         arguments = [value_of(source) for source in node.all_input_nodes]
         return self._conform(self.lower(graph, arguments, here, depth + 1), example)
 
@@ -151,25 +143,9 @@ class GraphLowering:
         try:
             spec = self.precision.spec(example)
         except ConversionError:
-            self.raise_refusals()
+            raise_any(self.refusals)
             raise
         return b.Tensor(Block(arg_types=[tensor_type(spec)]).args[0])
-
-    def raise_refusals(self) -> None:
-        if not self.refusals:
-            return
-        # A line that runs in every layer is reported once.
-        unique: dict[object, Refusal] = {}
-        for refusal in self.refusals:
-            unique.setdefault((refusal.op, refusal.location[:2], refusal.reason), refusal)
-        rows = list(unique.values())
-        width = max(len(row.op) for row in rows)
-        lines = [f"  {row.op:<{width}}  {row.location}: {row.reason}" for row in rows]
-        count = "1 op" if len(rows) == 1 else f"{len(rows)} ops"
-        raise UnsupportedOpError(
-            "\n".join([f"{count} cannot be converted", *lines, ""])
-            + "Rewrite these lines, or add lowerings with TorchConverter.register_torch_lowering()."
-        )
 
 
 @dataclass(eq=False)
@@ -205,10 +181,3 @@ def _matters_unused(node: Node) -> bool:
     if node.op != "call_function":
         return node.op == "output"
     return isinstance(node.target, OpOverload) and not node.target._schema.returns
-
-
-def _name(node: Node) -> str:
-    target = node.target
-    return (
-        str(target) if isinstance(target, OpOverload) else getattr(target, "__name__", str(target))
-    )

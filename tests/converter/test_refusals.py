@@ -89,3 +89,10 @@ def test_a_lowering_is_held_to_the_schema_and_to_torchs_metadata(lowering, messa
     )
     with pytest.raises(UnsupportedOpError, match=message):
         converter.to_coreai()
+
+
+def test_the_reason_for_a_part_of_a_decomposition_is_quoted_as_it_is():
+    with pytest.raises(
+        UnsupportedOpError, match=r"it needs aten\.\S+, and \d+ does not fit in int32"
+    ):
+        convert(lambda x: F.threshold(x, 0, 2**40), torch.arange(2))

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,30 +15,19 @@ from corelane.ir import builder as b
 from corelane.ir import dtypes, ops
 from corelane.ir.dtypes import Array
 from corelane.ir.location import Location
-from corelane.ir.module import Module
 from corelane.ir.types import spec_of
 from corelane.runtime.ndarray import to_numpy
 from corelane_testing.locating.cutting import Site, arguments, run_alone, trace
 from corelane_testing.locating.evidence import INTERPRETER, Case, Fault, Step, first_wrong
 from corelane_testing.reference import name_outputs
 from corelane_torch import TorchConverter
-from corelane_torch.entry_graph import _fixed_value, build_graph
+from corelane_torch.entry_graph import fixed_value
 from corelane_torch.entry_point import EntryPoint, Slot
-from corelane_torch.graph_lowering import GraphLowering, Weight
-from corelane_torch.metal_lowering import metal_lowering
+from corelane_torch.graph_lowering import Weight
 from corelane_torch.registry import example_of
 from corelane_torch.shared_state import SharedState, resolve_state
 
 _SECOND_OPINION = "cpu"
-
-
-@dataclass
-class _WatchedLowering(GraphLowering):
-    made: dict[Node, tuple[Any, Location]] = field(default_factory=dict)
-
-    def _call_or_refuse(self, node: Node, value_of: Any, here: Location, depth: int) -> Any:
-        self.made[node] = (result := super()._call_or_refuse(node, value_of, here, depth)), here
-        return result
 
 
 class LoweringSearch:
@@ -47,11 +36,13 @@ class LoweringSearch:
     def __init__(self, case: Case, converter: TorchConverter) -> None:
         entry = converter._entry_points[case.call.entry_point]
         shared = resolve_state(list(converter._entry_points.values()))
-        lowering = _WatchedLowering(dict(converter._lowerings), converter._precision)
-        lowering.lowerings |= {k._op: metal_lowering(k, lowering) for k in converter._kernels}
-        self.module, self._case = Module(), case
-        self._graph = build_graph(self.module, entry, shared, lowering)
-        self.module.add(self._graph)
+        lowered: dict[Node, tuple[Any, Location]] = {}
+
+        def note(node: Node, result: Any, location: Location) -> None:
+            lowered[node] = result, location
+
+        self.module, self._case = converter._lower([entry], shared, note), case
+        self._graph = self.module.graphs[entry.name]
 
         nodes = Interpreter(entry.program.graph_module, garbage_collect_values=False)
         with torch.no_grad():
@@ -60,7 +51,7 @@ class LoweringSearch:
         self.outputs = name_outputs(names, [results[i] for i in entry.output_positions])
         """Those of the exported graph, which should be those of the eager model."""
 
-        made = {node: lowering.made[node] for node in nodes.env if node in lowering.made}
+        made = {node: lowered[node] for node in nodes.env if node in lowered}
         self.sites = list(self._sites(made, nodes.env))
 
     def _sites(self, made: dict[Node, tuple[Any, Location]], torch_values: Any) -> Iterator[Site]:
@@ -114,7 +105,7 @@ def _placeholders(case: Case, entry: EntryPoint, shared: SharedState) -> Iterato
     for slot in entry.slots:
         example = example_of(slot.node)
         if slot not in arrays:
-            fixed = _fixed_value(slot)
+            fixed = fixed_value(slot)
             yield fixed.tensor if isinstance(fixed, Weight) else fixed
         elif isinstance(example, torch.Tensor):
             wide = arrays[slot].astype(dtypes.accumulator(arrays[slot].dtype))
