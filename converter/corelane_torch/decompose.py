@@ -67,8 +67,9 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
             return functional
     except Exception as error:
         raise ConversionError(
-            f"torch could not remove the program's in-place ops ({first_line(error)}). If the "
-            "model reaches a buffer through a second, plain attribute, export it with strict=True"
+            f"torch could not remove the program's in-place ops ({first_line(error)}). Buffers "
+            "that are written should not share memory; and if the model reaches one through a "
+            "second, plain attribute, export it with strict=True"
         ) from error
 
 

@@ -13,11 +13,8 @@ from corelane.errors import ConversionError
 from corelane.ir.resources import unique_name
 from corelane_torch.decompose import functionalize
 
-_MUTATIONS = {
-    OutputKind.BUFFER_MUTATION,
-    OutputKind.PARAMETER_MUTATION,
-    OutputKind.USER_INPUT_MUTATION,
-}
+_WRITES_STORED = {OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION}
+_WRITES_INPUT = {OutputKind.USER_INPUT_MUTATION}
 
 
 @dataclass(eq=False)
@@ -97,32 +94,28 @@ class EntryPoint:
 
 def _read_slots(program: ExportedProgram) -> list[Slot]:
     signature = program.graph_signature
-    mutations = {
-        spec.target: position
-        for position, spec in enumerate(signature.output_specs)
-        if spec.kind in _MUTATIONS
-    }
+    # Kept apart, as an argument may have the name of a buffer.
+    inputs_written, stored_written = (
+        {spec.target: i for i, spec in enumerate(signature.output_specs) if spec.kind in kinds}
+        for kinds in (_WRITES_INPUT, _WRITES_STORED)
+    )
     stored: dict[str, Any] = {**program.state_dict, **program.constants}
     slots, leaves = [], 0
     for node, spec in zip(
         program.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True
     ):
         if spec.kind is InputKind.USER_INPUT:
-            slots.append(Slot(node, leaf=leaves, written_by=mutations.get(node.name)))
+            slots.append(Slot(node, leaf=leaves, written_by=inputs_written.get(node.name)))
             leaves += 1
         elif spec.kind in (InputKind.TOKEN, InputKind.CUSTOM_OBJ):
             raise ConversionError(
                 f"{node.name}: ops with side effects or custom objects cannot be converted"
             )
         else:
-            slot = Slot(
-                node, spec.target, stored[str(spec.target)], written_by=mutations.get(spec.target)
-            )
-            if slot.tensor is not None and (
-                spec.kind is InputKind.BUFFER or slot.written_by is not None
-            ):
-                slot.initial = slot.tensor.detach().clone()
-            slots.append(slot)
+            tensor, position = stored[str(spec.target)], stored_written.get(spec.target)
+            may_change = spec.kind is InputKind.BUFFER or position is not None
+            initial = tensor.detach().clone() if may_change else None
+            slots.append(Slot(node, spec.target, tensor, initial, written_by=position))
     return slots
 
 
@@ -133,6 +126,6 @@ def _read_outputs(program: ExportedProgram) -> dict[int, str]:
         if spec.kind is OutputKind.USER_OUTPUT:
             if not isinstance(spec.arg, ConstantArgument) or spec.arg.value is not None:
                 outputs[position] = spec.arg.name or "constant"
-        elif spec.kind not in _MUTATIONS:
+        elif spec.kind not in _WRITES_STORED | _WRITES_INPUT:
             raise ConversionError(f"outputs of the kind {spec.kind.name} cannot be converted")
     return outputs

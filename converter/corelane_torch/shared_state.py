@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, product
 
+import numpy as np
 import torch
 
 from corelane.errors import ConversionError
@@ -30,6 +31,7 @@ class SharedState:
 def resolve_state(entry_points: Sequence[EntryPoint]) -> SharedState:
     """Writers share a state if they write one tensor, or use one name. Readers join them."""
     writers = [slot for entry in entry_points for slot in entry.written]
+    _refuse_overlaps([slot for entry in entry_points for slot in entry.slots])
     by_tensor: dict[object, list[Slot]] = defaultdict(list)
     by_path: dict[str | None, list[Slot]] = defaultdict(list)
     for slot in writers:
@@ -62,6 +64,24 @@ def resolve_state(entry_points: Sequence[EntryPoint]) -> SharedState:
     return SharedState(names, initial)
 
 
+def _refuse_overlaps(slots: Sequence[Slot]) -> None:
+    """A state has memory of its own, so no other view of a buffer would see its writes."""
+    by_storage: dict[int, list[Slot]] = defaultdict(list)
+    for slot in slots:
+        is_used = slot.node.users or slot.written_by is not None
+        if is_used and slot.tensor is not None and slot.tensor.data_ptr():
+            by_storage[slot.tensor.untyped_storage().data_ptr()].append(slot)
+    for sharing in by_storage.values():
+        writers = (slot for slot in sharing if slot.written_by is not None)
+        for writer, other in product(writers, sharing):
+            is_view = _identity(writer) != _identity(other)
+            if is_view and np.shares_memory(to_numpy(writer.tensor), to_numpy(other.tensor)):
+                raise ConversionError(
+                    f"{other.path} shares memory with {writer.path}, which the model writes: keep "
+                    "one buffer, and take the view of it in forward"
+                )
+
+
 def _name(slots: list[Slot]) -> str:
     given = list(dict.fromkeys(slot.given_name for slot in slots if slot.given_name))
     if len(given) > 1:
@@ -72,7 +92,7 @@ def _name(slots: list[Slot]) -> str:
 def _identity(slot: Slot) -> object:
     """Equal for slots that are one tensor."""
     x = slot.tensor
-    return slot if x is None or not x.data_ptr() else (x.data_ptr(), x.shape, x.dtype)
+    return slot if x is None or not x.data_ptr() else (x.data_ptr(), x.shape, x.stride(), x.dtype)
 
 
 def _start_equal(a: Slot, b: Slot) -> bool:

@@ -76,6 +76,28 @@ async def test_one_value_copied_into_two_buffers():
     await validate_numerical_output(model=module(forward, a=X * 0, b=X * 2), x=X)
 
 
+@once
+async def test_an_argument_with_the_name_of_a_buffer():
+    writes_buffer = module(lambda self, x: self.x.add_(x) * 2, x=X * 3)
+    assert names(convert(writes_buffer, X)) == (["x"], ["mul"], ["b_x"])
+    await validate_numerical_output(model=writes_buffer, x=X, num_calls=2)
+    writes_argument = module(lambda self, x: x.add_(self.x) * 2, x=X * 3)
+    assert names(convert(writes_argument, X.clone())) == ([], ["mul"], ["x"])
+
+
+@once
+@pytest.mark.parametrize("view_of", [torch.t, lambda whole: whole[0]])
+def test_a_view_of_a_written_buffer_is_refused(view_of):
+    def forward(self, x):
+        before = self.view + x
+        self.whole.add_(x)
+        return before
+
+    whole = torch.zeros(2, 2)
+    with pytest.raises(ConversionError, match="view shares memory with whole, which the model"):
+        convert(module(forward, view=view_of(whole), whole=whole), X)
+
+
 async def test_batch_norm_in_training_updates_its_statistics():
     await validate_numerical_output(model=nn.BatchNorm1d(3), input=torch.randn(5, 3), num_calls=3)
 
