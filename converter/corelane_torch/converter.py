@@ -20,11 +20,14 @@ from corelane_torch.graph_lowering import GraphLowering, Observer
 from corelane_torch.lowerings import LOWERINGS
 from corelane_torch.metal_kernel import TorchMetalKernel
 from corelane_torch.metal_lowering import metal_lowering
+from corelane_torch.options import listed, require_name
 from corelane_torch.refusals import raise_any
 from corelane_torch.registry import Lowering
 from corelane_torch.shared_state import SharedState, resolve_state
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_TORCHS_OWN = ("aten", "prims")
 
 
 class TorchConverter:
@@ -58,8 +61,7 @@ class TorchConverter:
             raise ConversionError(
                 f"expected the result of torch.export.export, got {type(exported_program).__name__}"
             )
-        if not isinstance(entrypoint_name, str) or not entrypoint_name:
-            raise ConversionError(f"entrypoint_name must be a name, got {entrypoint_name!r}")
+        require_name(entrypoint_name, "entrypoint_name")
         if entrypoint_name in self._entry_points:
             raise ConversionError(
                 f"there is already an entry point {entrypoint_name!r}: pass another entrypoint_name"
@@ -84,7 +86,7 @@ class TorchConverter:
 
         Submodules that match one of `externalize_modules` are kept as composites.
         """
-        with externalized(model, externalize_modules or ()):
+        with externalized(model, listed(externalize_modules or (), "externalize_modules")):
             exported = export_fn(model)
         return self.add_exported_program(
             exported,
@@ -109,13 +111,16 @@ class TorchConverter:
                 raise ConversionError(
                     f"{op} has a lowering: pass allow_override=True to replace it"
                 )
-            self._lowerings[op] = Lowering(function)
+            self._lowerings[op] = Lowering(
+                function, is_for_custom_op=op.namespace not in _TORCHS_OWN
+            )
             return function
 
         return register
 
     def register_custom_kernels(self, kernels: Sequence[TorchMetalKernel]) -> Self:
         """Let the programs call these Metal kernels."""
+        kernels = listed(kernels, "kernels")
         if not all(isinstance(kernel, TorchMetalKernel) for kernel in kernels):
             raise ConversionError(f"expected a list of TorchMetalKernel, got {kernels!r}")
         self._kernels += kernels
@@ -162,14 +167,15 @@ class TorchConverter:
         return copy.register_custom_kernels(self._kernels)
 
     def _select(self, names: Sequence[str] | None) -> list[EntryPoint]:
-        names = list(self._entry_points if names is None else dict.fromkeys(names))
+        names = listed(self._entry_points if names is None else names, "entrypoints")
         for name in names:
             if name not in self._entry_points:
                 raise ConversionError(f"no entry point {name!r} among {list(self._entry_points)}")
-        return [self._entry_points[name] for name in names]
+        return [self._entry_points[name] for name in dict.fromkeys(names)]
 
 
 def _find_op(qualified_name: str) -> Any:
+    require_name(qualified_name, "the op")
     namespace, _, name = qualified_name.partition("::")
     packet, _, overload = name.partition(".")
     try:

@@ -12,6 +12,7 @@ from torch.fx import Node
 from corelane.errors import ConversionError
 from corelane.ir.resources import unique_name
 from corelane_torch.decompose import functionalize
+from corelane_torch.options import listed, require_name
 
 _WRITES_STORED = {OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION}
 _WRITES_INPUT = {OutputKind.USER_INPUT_MUTATION}
@@ -80,16 +81,17 @@ class EntryPoint:
                 names.append(unique_name(default, names))
             return names
         option = f"{kind}_names of {self.name!r}"
-        if isinstance(given, str) or not all(isinstance(name, str) and name for name in given):
-            raise ConversionError(f"{option} must be a list of non-empty strings, got {given!r}")
+        given = listed(given, option)
+        for name in given:
+            require_name(name, f"each of the {option}")
         if len(given) != len(defaults):
             raise ConversionError(
                 f"{option} has {len(given)} names, but the program has {len(defaults)} {kind}s: "
                 f"{defaults}"
             )
         if len(set(given)) != len(given):
-            raise ConversionError(f"{option} repeats a name: {list(given)}")
-        return list(given)
+            raise ConversionError(f"{option} repeats a name: {given}")
+        return given
 
 
 def _read_slots(program: ExportedProgram) -> list[Slot]:

@@ -24,6 +24,7 @@ from corelane.ir.builder.core import current
 from corelane.ir.builder.outline import mark, outline
 from corelane_torch.composite_ops import COMPOSITE_OF
 from corelane_torch.graph_lowering import Weight
+from corelane_torch.options import listed, require_name
 from corelane_torch.registry import lowers
 
 
@@ -43,12 +44,14 @@ class ExternalizeSpec:
         if not (isinstance(self.target_class, type) and issubclass(self.target_class, nn.Module)):
             raise ConversionError(f"expected a subclass of nn.Module, got {self.target_class!r}")
         name, attrs = self.composite_op_name, self.composite_attrs
-        if name is not None and not (isinstance(name, str) and name):
-            raise ConversionError(f"composite_op_name must be a name, got {name!r}")
+        if name is not None:
+            require_name(name, "composite_op_name")
         if attrs is not None and name is None:
             raise ConversionError("composite_attrs needs a composite_op_name")
-        if isinstance(attrs, str) or not all(isinstance(attr, str) for attr in attrs or ()):
-            raise ConversionError(f"composite_attrs must be a list of names, got {attrs!r}")
+        if attrs is not None:
+            self.composite_attrs = listed(attrs, "composite_attrs")
+            for attr in self.composite_attrs:
+                require_name(attr, "each of the composite_attrs")
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 A lowering mirrors its op's schema: positional arguments by position, keyword-only ones by name.
 Tensors and sizes that are dynamic arrive as `Tensor`, and everything else as Python values.
 Two keyword-only parameters are filled in if the lowering has them: `dtype`, with the dtype of the
-op's first result, and `node`, with the FX node.
+op's first result, and `node`, with the FX node. Arguments such as `device` and `layout` are left
+out, unless a user's lowering of a custom op names them, for there they may mean anything.
 """
 
 import inspect
@@ -45,20 +46,21 @@ class Lowering:
     promote: tuple[str, ...] = ()
     compare: tuple[str, ...] = ()
     widen: bool = False
+    is_for_custom_op: bool = False
 
     @cached_property
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
     def __call__(self, node: Node, values: Callable[[Node], Any], precision: Precision) -> Any:
-        bound = self._bind(node)
+        bound = self._bind(node, precision)
         examples = {name: map_arg(arg, example_of) for name, arg in bound.arguments.items()}
         bound.arguments = {name: map_arg(arg, values) for name, arg in bound.arguments.items()}
         parameters, result = self._signature.parameters, tree_leaves(example_of(node))[:1]
-        if "dtype" in parameters:
+        if "dtype" in parameters and bound.arguments.get("dtype") is None:
             bound.arguments["dtype"] = precision.dtype(torch_dtype(result[0]))
         if "node" in parameters:
-            bound.arguments["node"] = node
+            bound.arguments.setdefault("node", node)
 
         names = [name for name in self.promote or self.compare if examples.get(name) is not None]
         if not names:
@@ -74,7 +76,7 @@ class Lowering:
         results = self.function(*bound.args, **bound.kwargs)
         return results if compute == common else _round(results, example_of(node), precision)
 
-    def _bind(self, node: Node) -> inspect.BoundArguments:
+    def _bind(self, node: Node, precision: Precision) -> inspect.BoundArguments:
         if not isinstance(node.target, OpOverload):
             return self._signature.bind_partial(*node.args, **node.kwargs)
         parameters = self._signature.parameters
@@ -89,7 +91,9 @@ class Lowering:
             name, default = argument.name, argument.default_value
             value = node.args[index] if index < len(node.args) else node.kwargs.get(name, default)
             if name in _SAY_NOTHING_OF_VALUES:
-                continue
+                if not (self.is_for_custom_op and name in parameters):
+                    continue
+                value = precision.dtype(value) if isinstance(value, torch.dtype) else value
             if not argument.kwarg_only and len(args) < room:
                 args.append(value)
             elif name in parameters:

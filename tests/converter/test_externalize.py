@@ -131,7 +131,7 @@ async def test_a_namesake_in_a_lowering_runs_its_own_body():
     [
         (lambda: nn.ReLU(), "expected a subclass of nn.Module"),
         (lambda: ExternalizeSpec(nn.Linear, None, ["bias"]), "needs a composite_op_name"),
-        (lambda: ExternalizeSpec(nn.Linear, "f", "bias"), "must be a list of names"),
+        (lambda: ExternalizeSpec(nn.Linear, "f", "bias"), "composite_attrs must be a list"),
         (lambda: ExternalizeSpec(nn.Linear, "f", ["size"]), "0 has no attribute 'size'"),
         (lambda: ExternalizeSpec(nn.Linear, "f", ["bias"]), "0.bias must be a number"),
         (lambda: nn.ReLU, "ReLU changes one of its inputs in place"),

@@ -96,3 +96,39 @@ def test_the_reason_for_a_part_of_a_decomposition_is_quoted_as_it_is():
         UnsupportedOpError, match=r"it needs aten\.\S+, and \d+ does not fit in int32"
     ):
         convert(lambda x: F.threshold(x, 0, 2**40), torch.arange(2))
+
+
+@torch.library.custom_op("corelane_tests::rounded", mutates_args=())
+def rounded(x: torch.Tensor, layout: str, dtype: torch.dtype, node: int) -> torch.Tensor:
+    return x.to(dtype).to(x.dtype) * len(layout) + node
+
+
+rounded.register_fake(lambda x, *_: torch.empty_like(x))
+
+
+async def test_a_custom_op_may_give_its_arguments_any_names():
+    converter = TorchConverter()
+
+    @converter.register_torch_lowering("corelane_tests::rounded")
+    def lower_rounded(x, layout, dtype, node):
+        return x.astype(dtype).astype(x.dtype) * len(layout) + node
+
+    model = module(lambda x: rounded(x, "nchw", torch.int32, 3))
+    await validate_numerical_output(model=model, x=torch.tensor([1.5, -2.75]), converter=converter)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda c: c.to_coreai(entrypoints="main"), "entrypoints must be a list"),
+        (lambda c: c.register_custom_kernels(shift), "kernels must be a list"),
+        (lambda c: c.register_torch_lowering(torch.ops.aten.relu.default), "must be a name"),
+        (
+            lambda c: c.add_pytorch_module(nn.ReLU(), export_fn=None, externalize_modules=nn.ReLU),
+            "externalize_modules must be a list",
+        ),
+    ],
+)
+def test_options_of_the_wrong_type(call, message):
+    with pytest.raises(ConversionError, match=message):
+        call(TorchConverter())
