@@ -7,7 +7,9 @@ from torch import nn
 from torchao.quantization import Int8WeightOnlyConfig, IntxWeightOnlyConfig, PerGroup, quantize_
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+from torchao.quantization.quant_primitives import quantize_affine
 
+from corelane.errors import ExecutionError
 from tests.compression.common import UNITS, allowed, call, error, load, run
 from tests.support import convert
 
@@ -80,3 +82,31 @@ def there_and_back(kind, *settings):
 def test_the_decomposed_ops(settings):
     function, x = there_and_back(*settings), torch.randn(3, 8)
     assert error(run(convert(function, x), x), function(x)) < 1e-6
+
+
+def by_group(x, scales, zeros):
+    return decomposed.quantize_per_channel_group(x, scales, zeros, -128, 127, torch.int8, 64)
+
+
+def affine(x, scales, zeros):
+    return quantize_affine(x, (1, 64), scales, zeros.to(torch.int8), torch.int8)
+
+
+@pytest.mark.parametrize("function", [by_group, affine])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_codes_are_rounded_as_in_torch(function, dtype):
+    x = torch.arange(64).expand(3, 64) / 4
+    scales, zeros = torch.tensor([[0.5], [0.5], [0.13]]), torch.tensor([[1], [0.3], [0]])
+    inputs = x.to(dtype), scales.to(dtype), zeros
+    assert run(convert(function, *inputs), *inputs).tolist() == function(*inputs).tolist()
+
+
+def test_zero_points_that_are_only_known_at_run_time():
+    def expand(codes, zeros):
+        return decomposed.dequantize_per_channel(codes, SCALES, zeros, 0, -128, 127, torch.int8)
+
+    codes = torch.arange(6, dtype=torch.int8).reshape(3, 2)
+    for zeros in (ZEROS, ZEROS + 0.5):
+        assert error(run(convert(expand, codes, zeros), codes, zeros), expand(codes, zeros)) < 1e-6
+    with pytest.raises(ExecutionError, match="a zero point does not fit in int8"):
+        run(convert(expand, codes, ZEROS), codes, ZEROS + 127)

@@ -1,6 +1,7 @@
 """Programs that arrive quantised: PT2E's `quantized_decomposed` ops, and torchao's affine ones."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,22 +45,34 @@ def _holds(values: Array | None, low: float, high: float) -> bool:
 
 def _has_op(codes: DType, zero: TensorLike | None) -> bool:
     """The dialect's ops take bytes, with a zero point of the same type."""
-    known = _known(zero)
-    bounds = dtypes.lowest(codes), dtypes.highest(codes)
-    return codes in _BYTES and (known is None or _holds(known, *bounds))
+    if codes not in _BYTES:
+        return False
+    if isinstance(zero, Tensor) and _known(zero) is None:
+        return zero.dtype in dtypes.INTEGER
+    return _holds(_known(zero), dtypes.lowest(codes), dtypes.highest(codes))
+
+
+def _zero_point(zero: TensorLike | None, shape: list[Size], codes: DType) -> Tensor:
+    """For the dialect's ops. `_has_op` has checked one that is known; another must not wrap."""
+    if isinstance(zero, Tensor) and _known(zero) is None and zero.dtype != codes:
+        number = b.as_index(zero)
+        fits = (number >= int(dtypes.lowest(codes))) & (number <= int(dtypes.highest(codes)))
+        b.require(fits, f"a zero point does not fit in {codes}")
+    return _shaped(zero, shape, codes)
 
 
 def _narrowest(x: Tensor, zero: TensorLike | None, low: Any, high: Any) -> Tensor:
     """torch keeps a 4-bit weight in bytes."""
-    if isinstance(x.value.owner, ops.Constant) and isinstance(low, int) and isinstance(high, int):
+    source = x.value.owner
+    if isinstance(source, ops.Constant) and isinstance(low, int) and isinstance(high, int):
         for (least, most), dtype in _NIBBLES.items():
-            codes = _known(x) if least <= low and high <= most else None
             if (
-                codes is not None
-                and _holds(codes, least, most)
-                and _holds(_known(zero), least, most)
+                least <= low
+                and high <= most
+                and all(_holds(_known(y), least, most) for y in (x, zero))
             ):
-                return quantization.stored(codes.astype(dtype), f"{x.value.owner.resource}.codes")
+                codes = np.asarray(_known(x)).astype(dtype)
+                return quantization.stored(codes, f"{source.resource}.codes")
     return x
 
 
@@ -76,15 +89,31 @@ def _counts(x: Tensor, axis: int | None) -> list[Size]:
     return [n if axis is not None and i == axis % x.ndim else 1 for i, n in enumerate(b.sizes(x))]
 
 
-def _block_counts(x: Tensor, block: list[Size]) -> list[Size]:
+def _block_counts(x: Tensor, block: Sequence[Size]) -> list[Size]:
     pairs = zip(b.sizes(x), block, strict=True)
     return [n if b.is_static(k, 1) else static(n // k, "the number of blocks") for n, k in pairs]
 
 
-def _rounded(x: Tensor, counts: list[Size], scale: Any, zero: Any, low: Any, high: Any) -> Tensor:
-    blocks, scale, zero = _in_blocks(x, counts, scale, zero)
+def _rounded(
+    x: Tensor,
+    counts: list[Size],
+    scale: Any,
+    zero: Any,
+    low: Any,
+    high: Any,
+    *,
+    shifts_first: bool = False,
+) -> Tensor:
+    """Codes, as floats. Every rounding on the way is torch's, as each may change a code."""
+    blocks, step, shift = _in_blocks(x, counts, scale, zero)
+    inverse = 1 / step
+    half = scale.dtype if isinstance(scale, Tensor) and scale.dtype in dtypes.HALF else None
+    steps = blocks * (inverse if half is None else b.widen(inverse.astype(half)))
+    if half is not None and x.dtype == half:
+        steps = b.widen(steps.astype(half))
+    codes = b.rint(steps + shift) if shifts_first else b.rint(steps) + shift
     low, high = (b.asarray(bound, dtypes.float32) for bound in (low, high))
-    return b.reshape(b.clip(b.rint(blocks * (1 / scale)) + zero, low, high), b.sizes(x))
+    return b.reshape(b.clip(codes, low, high), b.sizes(x))
 
 
 def _expanded(x: Tensor, counts: list[Size], scale: Any, zero: Any) -> Tensor:
@@ -104,9 +133,9 @@ def quantize_per_channel(
     x: Tensor, scale: Any, zero: Any, axis: int | None, low: Any, high: Any, *, dtype: DType
 ) -> Tensor:
     if not (x.ndim and _has_op(dtype, zero)):
-        return _rounded(x, _counts(x, axis), scale, zero, low, high).astype(dtype)
+        return _rounded(b.widen(x), _counts(x, axis), scale, zero, low, high).astype(dtype)
     shape = [] if axis is None else [b.size(x, axis)]
-    scale, zero = _shaped(scale, shape, dtypes.float32), _shaped(zero, shape, dtype)
+    scale, zero = _shaped(scale, shape, dtypes.float32), _zero_point(zero, shape, dtype)
     codes = quantization.quantize(x.astype(dtypes.float32), scale, zero, (axis or 0) % x.ndim)
     if b.is_static(low, dtypes.lowest(dtype)) and b.is_static(high, dtypes.highest(dtype)):
         return codes
@@ -135,7 +164,7 @@ def dequantize_per_channel(
     if not (x.ndim and _has_op(x.dtype, zero)):
         return _expanded(x, _counts(x, axis), scale, zero).astype(dtype)
     shape, x = [] if axis is None else [b.size(x, axis)], _narrowest(x, zero, low, high)
-    scale, zero = _shaped(scale, shape, dtypes.float32), _shaped(zero, shape, x.dtype)
+    scale, zero = _shaped(scale, shape, dtypes.float32), _zero_point(zero, shape, x.dtype)
     return quantization.dequantize(x, scale, zero, (axis or 0) % x.ndim).astype(dtype)
 
 
@@ -164,7 +193,7 @@ def dequantize_affine(
     if None in x.shape or not _has_op(x.dtype, zero) or dtype == dtypes.float64:
         return _expanded(x, counts, scale, zero).astype(dtype)
     x, wide = _narrowest(x, zero, low, high), dtype if scale.dtype == dtype else dtypes.float32
-    scale, zero = _shaped(scale, counts, wide), _shaped(zero, counts, x.dtype)
+    scale, zero = _shaped(scale, counts, wide), _zero_point(zero, counts, x.dtype)
     return quantization.shift_scale(x, scale, zero).astype(dtype)
 
 
@@ -172,7 +201,8 @@ def dequantize_affine(
 def quantize_per_group(
     x: Tensor, scale: Any, zero: Any, low: int, high: int, group: int, *, dtype: DType
 ) -> Tensor:
-    return quantize_affine(x, _groups(x, group), scale, zero, None, low, high, dtype=dtype)
+    counts = _block_counts(x, _groups(x, group))
+    return _rounded(x, counts, scale, zero, low, high, shifts_first=True).astype(dtype)
 
 
 @lowers("quantized_decomposed.dequantize_per_channel_group.default")
