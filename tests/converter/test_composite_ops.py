@@ -45,6 +45,7 @@ CALLS = {
         lambda x: RoPE(dims=16)(x[:, 0], offset=2),
         lambda x: RoPE()(x, position_ids=CHOSEN[:, :3]),
         lambda x: RoPE(dims=4)(x, cos=K[0, 0, :3, :2], sin=K[1, 0, :3, :2]),
+        lambda x: RoPE()(x, offset=OFFSETS + 0.5),
     ],
     "rms_norm": [
         lambda x: RMSNormImpl(0.1)(x, K[0, 0, 0]),
@@ -54,6 +55,7 @@ CALLS = {
         lambda x: GatherMM()(x, EXPERTS, rhs_indices=CHOSEN),
         lambda x: GatherMM()(x, EXPERTS[:, None], CHOSEN[0] % 2, CHOSEN[1] - 5),
         lambda x: GatherMM(1)(x, torch.stack([EXPERTS, -EXPERTS]), rhs_indices=CHOSEN[0]),
+        lambda x: GatherMM()(x, EXPERTS, rhs_indices=CHOSEN[0, 0]),
     ],
     "gated_delta_update": [
         lambda x: GatedDeltaUpdate()(x[:, :2], *DELTA, STATE),
@@ -116,7 +118,11 @@ def test_layers_match_mlx():
 @pytest.mark.ir
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("sdpa", [True] * 6), ("rope", [True] * 4 + [False] * 2), ("gather_mm", [True, True, False])],
+    [
+        ("sdpa", [True] * 6),
+        ("rope", [True] * 4 + [False] * 3),
+        ("gather_mm", [True, True, False, True]),
+    ],
 )
 def test_gpu_has_kernels_for_them(name, expected):
     program = convert(together(CALLS[name]), X)._module

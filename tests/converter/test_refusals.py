@@ -132,3 +132,8 @@ async def test_a_custom_op_may_give_its_arguments_any_names():
 def test_options_of_the_wrong_type(call, message):
     with pytest.raises(ConversionError, match=message):
         call(TorchConverter())
+
+
+def test_rounding_a_python_number_to_digits():
+    with pytest.raises(UnsupportedOpError, match=r"round .*use torch.round"):
+        convert(lambda x: x * round(x.item(), 1), torch.ones(1))

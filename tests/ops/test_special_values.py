@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from corelane_testing import MismatchError, TemporaryModelAsset, validate_numerical_output
+from tests.compression.common import run
 from tests.support import convert, converted_once, module
 
 INF, NAN = float("inf"), float("nan")
@@ -81,6 +82,15 @@ async def test_rows(name):
 @pytest.mark.xfail(raises=MismatchError, reason="no op of the dialect can see the sign of a NaN")
 async def test_signbit_of_a_negative_nan():
     await validate_numerical_output(model=module(lambda x: x.signbit()), x=-torch.tensor([NAN]))
+
+
+@pytest.mark.unit_independent
+@pytest.mark.parametrize("unit", ["interpreter", "cpu", "gpu"])
+def test_ldexp_with_a_power_beyond_the_range_of_floats(unit):
+    x = torch.tensor([1e-30, 1e30, 0, 1, 1, 3])
+    powers = torch.tensor([150, -170, 200, 2**30, -(2**30), 5], dtype=torch.int32)
+    actual = run(convert(lambda x, n: x.ldexp(n), x, powers), x, powers, unit=unit)
+    np.testing.assert_allclose(actual, x.ldexp(powers), rtol=1e-6)
 
 
 async def test_signs_of_zeros(specialization_options):

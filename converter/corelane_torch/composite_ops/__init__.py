@@ -112,6 +112,10 @@ class RoPE(nn.Module):
             position_ids is None or position_ids.ndim in (1, 2),
             "position_ids must be (batch, tokens) or (tokens,)",
         )
+        if position_ids is None and offset is not None and offset.is_floating_point():
+            # The composite's offset is an integer, but its positions need not be.
+            steps = torch.arange(input.shape[-2], device=input.device)
+            position_ids, offset = steps + offset[..., None], None
         return functional.rope(
             *(input, cos, sin, position_ids, freqs, offset),
             scale=float(self.scale),

@@ -112,6 +112,12 @@ def rms_norm(input: Tensor, scale: Tensor, *, eps: float) -> Tensor:
     return _result(x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * scale, input)
 
 
+def _take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Through an extra axis, as torch would read a 0-d index as a number, which export cannot."""
+    key: list[Any] = [*[slice(None)] * axis, indices.long()[None]]
+    return x[tuple(key)].squeeze(axis)
+
+
 @_exported_as(b.gather_mm)
 def gather_mm(
     lhs: Tensor,
@@ -121,9 +127,8 @@ def gather_mm(
     *,
     num_batch_axes: int,
 ) -> Tensor:
-    batch: list[Any] = [slice(None)] * num_batch_axes
     x, y = (
-        matrices if indices is None else matrices[(*batch, indices.long())]
+        matrices if indices is None else _take(matrices, indices, num_batch_axes)
         for matrices, indices in ((lhs, lhs_indices), (rhs, rhs_indices))
     )
     return _result(x @ y, lhs)

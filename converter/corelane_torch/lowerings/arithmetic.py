@@ -151,9 +151,17 @@ def hypot(x: Tensor, other: Tensor) -> Tensor:
     return b.where(b.isinf(x) | b.isinf(other), np.inf, large * b.sqrt(1 + ratio * ratio))
 
 
-@lowers(aten.ldexp.Tensor, promote="x other", widen=True)
+@lowers(aten.ldexp.Tensor, promote="x", widen=True)
 def ldexp(x: Tensor, other: Tensor) -> Tensor:
-    return x * power(b.asarray(2, x.dtype), other)
+    two, exponent = b.asarray(2, x.dtype), other.astype(x.dtype)
+    if other.dtype not in dtypes.SIGNED or x.dtype not in dtypes.FLOAT:
+        return x * power(two, exponent)
+    # In thirds, as the power alone may overflow or vanish where the result does not.
+    most = 3 * (np.finfo(x.dtype).maxexp - 3)
+    exponent = b.clip(exponent, -most, most)
+    third = b.rint(exponent / 3)
+    factor = two**third
+    return x * two ** (exponent - 2 * third) * factor * factor
 
 
 @lowers(aten.gcd.default, promote="x other")

@@ -58,6 +58,11 @@ def by_parts(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return b.make_complex(function(b.real(x)), function(b.imag(x)))
 
 
+def on_floats(rounding: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """A rounding that leaves integers as they are."""
+    return lambda x: rounding(x) if x.dtype in dtypes.FLOAT else x
+
+
 def not_negative(index: Tensor) -> Tensor:
     """Where torch refuses negative indices, the dialect would count them from the end."""
     b.require(index > -1, "an index is negative")

@@ -57,9 +57,8 @@ def scan(
 
     carried, ys = round_(b.as_index(0), initial)
     stacks = [b.broadcast_to(y, [length, *b.sizes(y)]) for y in ys]
-    return b.while_loop(lambda index, *_: index < length, step, [b.as_index(1), *carried, *stacks])[
-        1:
-    ]
+    start = [b.as_index(1), *carried, *stacks]
+    return b.while_loop(lambda index, *_: index < length, step, start)[1:]
 
 
 @lowers(_ops.map_impl)

@@ -26,9 +26,8 @@ def _roots(rows: int, columns: int, length: int, forward: bool) -> tuple[Tensor,
     turns = np.outer(np.arange(rows), np.arange(columns)) % length / length
     roots = np.exp((-2j if forward else 2j) * np.pi * turns)
     # Exact zeros, where the rounding of pi leaves 1e-16.
-    return b.constant(roots.real.round(15), np.float32), b.constant(
-        roots.imag.round(15), np.float32
-    )
+    roots = roots.round(15)
+    return b.constant(roots.real, np.float32), b.constant(roots.imag, np.float32)
 
 
 def _transform(z: _Parts, forward: bool) -> tuple[Tensor, Tensor]:

@@ -106,10 +106,10 @@ def split(x: Tensor, split_size: Size, dim: int, *, node: Node) -> list[Tensor]:
     count = len(example_of(node))
     if x.shape[dim] is None or isinstance(split_size, Tensor):
         length = b.size(x, dim)
-        fits = (length > split_size * (count - 1) if count > 1 else True) & (
-            length <= split_size * count
+        reaches_last = count == 1 or length > split_size * (count - 1)
+        b.require(
+            reaches_last & (length <= split_size * count), f"split was exported for {count} pieces"
         )
-        b.require(fits, f"split was exported for {count} pieces")
     return split_with_sizes(x, [split_size] * count, dim)
 
 
@@ -172,10 +172,8 @@ def _diagonal_indices(
     first = [dim1 % x.ndim, dim2 % x.ndim]
     row, column = max(-offset, 0), max(offset, 0)
     steps = b.arange(b.larger(b.smaller(b.size(x, dim1) - row, b.size(x, dim2) - column), 0))
-    return first + [axis for axis in range(x.ndim) if axis not in first], [
-        steps + row,
-        steps + column,
-    ]
+    others = [axis for axis in range(x.ndim) if axis not in first]
+    return first + others, [steps + row, steps + column]
 
 
 @lowers(aten.diagonal.default)

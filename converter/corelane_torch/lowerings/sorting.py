@@ -148,9 +148,8 @@ def histc(x: Tensor, bins: int, min: float, max: float) -> Tensor:
     inside = (values >= low) & (values <= high)
     index = b.where(inside, (values - low) * bins / (high - low), 0).astype(dtypes.int32)
     empty, ones = b.full([bins], 0, dtypes.int32), inside.astype(dtypes.int32)
-    return b.put_along_axis(empty, b.minimum(index, bins - 1), ones, 0, combine="add").astype(
-        x.dtype
-    )
+    counts = b.put_along_axis(empty, b.minimum(index, bins - 1), ones, 0, combine="add")
+    return counts.astype(x.dtype)
 
 
 def _runs(line: Tensor) -> tuple[Tensor, Tensor, Tensor]:

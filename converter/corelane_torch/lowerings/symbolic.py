@@ -14,6 +14,7 @@ from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Size, Tensor
 from corelane.ir.dtypes import DType
+from corelane_torch.lowerings.common import on_floats
 from corelane_torch.registry import aten, example_of, lowers
 
 
@@ -64,8 +65,10 @@ def _on_numbers(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lowering
 
 
-def _rounded(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda x: function(x) if x.dtype in dtypes.FLOAT else x
+def _round(x: Tensor, digits: Tensor | None = None) -> Tensor:
+    if digits is not None:
+        raise ConversionError("Python rounds to digits in decimal: use torch.round(decimals=...)")
+    return on_floats(b.rint)(x)
 
 
 _OPERATORS = "add sub mul truediv floordiv mod pow neg abs and_ or_ xor eq ne lt le gt ge"
@@ -75,10 +78,10 @@ _NUMBER_FUNCTIONS: dict[Any, Callable[..., Tensor]] = {
     operator.lshift: lambda x, count: x * 2**count,
     operator.rshift: lambda x, count: x // 2**count,
     math.pow: operator.pow,
-    math.floor: _rounded(b.floor),
-    math.ceil: _rounded(b.ceil),
+    math.floor: on_floats(b.floor),
+    math.ceil: on_floats(b.ceil),
     math.trunc: lambda x: x,
-    round: _rounded(b.rint),
+    round: _round,
     torch.sym_int: lambda x: x,
     torch.sym_float: lambda x: x,
     torch.sym_max: b.maximum,

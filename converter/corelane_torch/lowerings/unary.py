@@ -7,7 +7,7 @@ from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Tensor
 from corelane_torch.lowerings.arithmetic import copysign, hypot, power
-from corelane_torch.lowerings.common import by_parts
+from corelane_torch.lowerings.common import by_parts, on_floats
 from corelane_torch.registry import aten, lowers
 
 for _name in (
@@ -47,14 +47,10 @@ def tanh(x: Tensor) -> Tensor:
     return b.tan(x * 1j) * -1j if x.dtype in dtypes.COMPLEX else b.tanh(x)
 
 
-def _rounding(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda x: function(x) if x.dtype in dtypes.FLOAT else x
-
-
-lowers(aten.floor.default)(_rounding(b.floor))
-lowers(aten.ceil.default)(_rounding(b.ceil))
-lowers(aten.trunc.default)(_rounding(b.trunc))
-lowers(aten.round.default)(_rounding(b.rint))
+lowers(aten.floor.default)(on_floats(b.floor))
+lowers(aten.ceil.default)(on_floats(b.ceil))
+lowers(aten.trunc.default)(on_floats(b.trunc))
+lowers(aten.round.default)(on_floats(b.rint))
 
 
 @lowers(aten.round.decimals, promote="x", widen=True)
