@@ -108,6 +108,44 @@ def test_a_cache_halves_but_a_running_sum_does_not():
     assert (cache.dtype, total.numpy().tolist()) == (dtypes.float16, [4096.5, 4096.5])
 
 
+def add_to_a_part(self, x):
+    self.table[0] += x
+    self.table[1] = x
+    return self.table / 4096
+
+
+def copy_into_a_part(self, x):
+    self.table[1] = x
+    return self.table / 4096
+
+
+def add_twice(self, x):
+    return self.table.add_(x).add_(x) / 4096
+
+
+def add_by_index(self, x):
+    return self.table.index_add_(0, torch.tensor([1]), x[None]) / 4096
+
+
+@pytest.mark.parametrize(
+    ("step", "start"),
+    [(add_to_a_part, 4096.0), (copy_into_a_part, 1e6), (add_twice, 4096.0), (add_by_index, 4096.0)],
+)
+def test_a_state_that_is_no_cache_never_passes_through_half_precision(step, start):
+    model, x = module(step, table=torch.full([2, 2], start)), torch.ones(2)
+    function = load(in_half(model, x))
+    state = function.make_state()
+    call(function, x, state=state)
+    model(x)
+    assert state["b_table"].numpy().tolist() == model.table.tolist()
+
+
+def test_what_was_kept_can_be_halved_later():
+    model, x = nn.Sequential(nn.LayerNorm(8), nn.LayerNorm(8)), torch.randn(3, 8)
+    set_precision(program := in_half(model, x, keep=["1"]), "fp16")
+    assert 0 < error(run(program, x), model(x)) < 2e-3
+
+
 class Rotated(nn.Module):
     def __init__(self):
         super().__init__()

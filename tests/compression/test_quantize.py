@@ -9,6 +9,7 @@ from torch import nn
 
 from corelane import AIModelAsset
 from corelane.compression import SCHEMES, CompressionError, measure_accuracy, quantize
+from corelane.compression.accuracy import psnr
 from corelane.compression.schemes import BY_NAME
 from tests.compression.common import IDS, UNITS, Tied, allowed, copy_of, error, run
 from tests.support import convert
@@ -150,3 +151,20 @@ def test_the_layer_that_is_to_blame_is_named_and_not_those_after_it(original, pr
     expected = run(original, IDS)
     noise = np.sqrt(np.mean((run(program, IDS) - expected) ** 2))
     assert [*accuracy.psnr.values()] == [pytest.approx(20 * np.log10(abs(expected).max() / noise))]
+
+
+@pytest.mark.parametrize(
+    ("actual", "decibels"),
+    [([9, -4e4], 20), ([10, np.nan], -np.inf), ([np.inf, -1e9], -np.inf), ([10], -np.inf)],
+)
+def test_psnr_leaves_out_masks_but_no_failure(actual, decibels):
+    assert psnr(np.float32(actual), np.float32([10, -1e9])) == pytest.approx(decibels)
+
+
+async def test_accuracy_can_be_measured_inside_an_event_loop(original):
+    assert measure_accuracy(original, original, {"ids": IDS}).psnr == {"linear_2": np.inf}
+
+
+def test_only_programs_with_the_same_outputs_are_compared(original):
+    with pytest.raises(CompressionError, match=r"outputs differ: \['linear_2'\] and \['neg'\]"):
+        measure_accuracy(original, convert(lambda ids: -ids, IDS), {"ids": IDS})

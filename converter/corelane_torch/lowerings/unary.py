@@ -1,7 +1,6 @@
 """Functions of one operand. Those that give floats promote integers first."""
 
 import math
-from collections.abc import Callable
 
 from corelane.ir import builder as b
 from corelane.ir import dtypes

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import anyio
 import numpy as np
 from xdsl.ir import Block
 
+from corelane.compression.rules import CompressionError
 from corelane.compression.wide import is_sentinel
 from corelane.ir import dtypes, ops
 from corelane.ir.dtypes import Array
@@ -68,11 +70,19 @@ def measure_accuracy(
     expected = _call(original, record, function, inputs, state or {})
     _call(compressed, correct, function, inputs, state or {})
     actual = _call(compressed, lambda _, result: result, function, inputs, state or {})
+    if actual.keys() != expected.keys():
+        raise CompressionError(f"the programs' outputs differ: {list(expected)} and {list(actual)}")
     worst_first = sorted(layers.items(), key=lambda item: -item[1])
     return Accuracy({k: psnr(actual[k], expected[k]) for k in expected}, dict(worst_first))
 
 
 def psnr(actual: Array, expected: Array) -> float:
+    """In decibels, without the elements that are masks, which half precision clamps on purpose.
+
+    It is `-inf` if the shapes differ, a number overflowed, or a NaN is new.
+    """
+    if actual.shape != expected.shape or (np.isnan(actual) & ~np.isnan(expected)).any():
+        return -math.inf
     signal, noise = _signal_and_noise(actual, expected)
     error = _ratio(_rms(noise), float(signal.max(initial=0)))
     return -20 * math.log10(error) if error else math.inf
@@ -100,7 +110,9 @@ def _call(
     # A cache has become half precision.
     halves = {k: v.dtype for k, v in function.desc._states.items() if v.dtype in dtypes.HALF}
     initial = {k: to_numpy(v).astype(halves[k]) if k in halves else v for k, v in state.items()}
-    outputs = anyio.run(function, inputs, function.make_state(initial))
+    # On a thread of its own, as the caller's may be running an event loop already.
+    with ThreadPoolExecutor(1) as thread:
+        outputs = thread.submit(anyio.run, function, inputs, function.make_state(initial)).result()
     return {key: array.numpy() for key, array in outputs.items()}
 
 

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from itertools import compress
+from itertools import compress, count
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
 from xdsl.rewriter import Rewriter
 
 from corelane.compression.rules import CompressionError, choose, matches, require_matches
+from corelane.compression.states import carriers, find_caches, handles_of
 from corelane.compression.wide import WideOps, clamp_sentinels, constant_behind, is_float32
 from corelane.ir import dtypes, ops
 from corelane.ir.builder import Tensor
@@ -21,7 +22,6 @@ from corelane.passes.dead_code import eliminate_dead_code
 from corelane.passes.fold_constants import SMALL
 from corelane.passes.no_ops import remove_no_ops
 from corelane.program import AIProgram
-from corelane.units.dataflow import WRITES
 
 _HALVES = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16}
 PRECISIONS = tuple(_HALVES)
@@ -37,7 +37,7 @@ def set_precision(program: AIProgram, precision: str, *, keep: Iterable[str] = (
     in parts, as a KV cache is, becomes half precision.
     """
     half, module = choose(_HALVES, precision, "precision"), program._module
-    keep = [keep] if isinstance(keep, str) else list(keep)
+    keep = [keep] if isinstance(keep, str) else list(keep or ())
     graphs = list(module.entry_points.values())
     paths = {location_of(op).module for graph in graphs for op in walk(graph.body)}
     require_matches(keep, paths, "module")
@@ -47,14 +47,15 @@ def set_precision(program: AIProgram, precision: str, *, keep: Iterable[str] = (
 
     kept = {path for path in paths if any(matches(pattern, path) for pattern in keep)}
     wide = WideOps(module, half, lambda op: location_of(op).module in kept)
-    caches = _caches(graphs, wide)
+    caches = find_caches(wide)
     for graph in graphs:
-        others = (handle for name, handle in _handles(graph) if name not in caches)
+        others = [handle for name, handle in handles_of(graph) if name not in caches]
+        wide.found.update(*map(carriers, others))
         wide.find(graph.body, [use.operation.results[0] for h in others for use in h.uses])
     narrower = _Narrower(wide)
     narrower.share_weights(graphs)
     for graph in graphs:
-        for name, handle in _handles(graph):
+        for name, handle in handles_of(graph):
             if name in caches:
                 narrower.narrow(handle)
         narrower.run(graph.body)
@@ -62,30 +63,6 @@ def set_precision(program: AIProgram, precision: str, *, keep: Iterable[str] = (
         module.initial_state[name] = clamp_sentinels(module.initial_state[name], half).astype(half)
     remove_no_ops(module)
     eliminate_dead_code(module)
-
-
-def _handles(graph: ops.Graph) -> list[tuple[str, SSAValue]]:
-    return list(
-        zip(graph.header.argument_names, graph.body.args[: graph.state_count], strict=False)
-    )
-
-
-def _caches(graphs: Sequence[ops.Graph], wide: WideOps) -> set[str]:
-    """Any other state may be a running sum, which would stall in half precision."""
-
-    def is_copied_in(new: SSAValue) -> bool:
-        op = new.owner
-        return isinstance(op, WRITES) and not op.does_arithmetic and not wide.is_kept(op)
-
-    handles = [pair for graph in graphs for pair in _handles(graph)]
-    computed = {
-        name
-        for name, handle in handles
-        for use in handle.uses
-        if isinstance(use.operation, ops.WriteHandle)
-        and not is_copied_in(use.operation.operands[1])
-    }
-    return {name for name, h in handles if spec_of(h).dtype == dtypes.float32} - computed
 
 
 class _Narrower:
@@ -194,6 +171,7 @@ class _Narrower:
             self.narrow(argument)
         self.run(body, self._half)
         # Messages name a composite by what precedes the last underscore.
-        symbol = f"{name}.{self._half.name}{len(self._callees)}"
+        symbols = (f"{name}.{self._half.name}{n}" for n in count(len(self._callees)))
+        symbol = next(symbol for symbol in symbols if symbol not in self._module.graphs)
         self._module.add(ops.Graph.of(dataclasses.replace(header, name=symbol), body))
         return symbol

@@ -20,7 +20,7 @@ from corelane.passes.fold_constants import SMALL
 from corelane.passes.rewrite import behind_views, producer
 
 _SUMS = ops.ReduceSum | ops.ReduceMean | ops.ReduceProduct | ops.Scan
-_ELEMENTWISE = ops.Unary | ops.Binary | ops.Where
+ELEMENTWISE = ops.Unary | ops.Binary | ops.Where
 _FLOAT32_ONLY = (
     ops.MetalKernel | ops.MetalCopy | ops.CreateComplex | ops.RealPart | ops.ImaginaryPart
 )
@@ -38,6 +38,18 @@ def clamp_sentinels(values: Array, half: DType) -> Array:
         return values
     clamped = np.clip(values, _MASKS[half], float(ml_dtypes.finfo(half).max))
     return np.where(sentinels, clamped, values)
+
+
+def fits(values: Array, half: DType) -> bool:
+    """A weight may have elements that vanish, but a lone number such as an epsilon may not."""
+    if values.dtype != dtypes.float32 or not values.size:
+        return True
+    info = ml_dtypes.finfo(half)
+    if values.size == 1 and 0 < abs(values.item()) < float(info.smallest_normal):
+        return False
+    if -float(info.max) <= values.min() and values.max() <= float(info.max):
+        return True
+    return not (np.isfinite(values) & (np.abs(values) > info.max) & ~is_sentinel(values)).any()
 
 
 def is_float32(value: SSAValue) -> bool:
@@ -77,18 +89,18 @@ class WideOps:
         constants = [constant for value in floats if (constant := constant_behind(value))]
         given = [value in self.statistics for value in floats if not _is_small_constant(value)]
         needs_range = not all(map(self._fits, constants))
-        spreads = isinstance(op, _ELEMENTWISE | ops.Matmul) or op.is_view or op.only_moves
+        spreads = isinstance(op, ELEMENTWISE | ops.Matmul) or op.is_view or op.only_moves
         is_statistic = (
             isinstance(op, _SUMS)
             or (isinstance(op, ops.Cast) and _is_count(op.operands[0]))
             or (spreads and bool(given) and all(given) and not isinstance(op, ops.Sin | ops.Cos))
-            or (needs_range and isinstance(op, _ELEMENTWISE))
+            or (needs_range and isinstance(op, ELEMENTWISE))
         )
         if is_statistic:
             self.statistics.update(op.results)
         if (
             is_statistic
-            or (isinstance(op, _ELEMENTWISE) and any(given))
+            or (isinstance(op, ELEMENTWISE) and any(given))
             or isinstance(op, ops.Softmax | ops.Quantize | _FLOAT32_ONLY)
             or needs_range
             or op.narrowed
@@ -117,16 +129,8 @@ class WideOps:
         return False
 
     def _fits(self, constant: ops.Constant) -> bool:
-        """A weight may have elements that vanish, but a lone number such as an epsilon may not."""
         values = self.module.constant_value(constant.result)
-        if values is None or values.dtype != dtypes.float32 or not values.size:
-            return True
-        info = ml_dtypes.finfo(self.half)
-        if values.size == 1 and 0 < abs(values.item()) < float(info.smallest_normal):
-            return False
-        if -float(info.max) <= values.min() and values.max() <= float(info.max):
-            return True
-        return not (np.isfinite(values) & (np.abs(values) > info.max) & ~is_sentinel(values)).any()
+        return values is None or fits(values, self.half)
 
 
 def _is_count(value: SSAValue) -> bool:
