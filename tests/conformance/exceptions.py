@@ -134,8 +134,7 @@ REFUSED = [
         special.modified_bessel_k0 special.modified_bessel_k1
         special.scaled_modified_bessel_k0 special.scaled_modified_bessel_k1
         special.shifted_chebyshev_polynomial_t special.shifted_chebyshev_polynomial_u
-        special.shifted_chebyshev_polynomial_v special.shifted_chebyshev_polynomial_w
-        special.spherical_bessel_j0""",
+        special.shifted_chebyshev_polynomial_v special.shifted_chebyshev_polynomial_w""",
     ),
     Exempt("an integer range with fractional bounds", "arange", only="int32"),
     ONLY_OUR_UNITS_CHECK,
@@ -146,8 +145,8 @@ REFUSED = [
         linalg.householder_product linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve
         linalg.lu linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve
         linalg.matrix_rank.hermitian linalg.pinv linalg.pinv.hermitian linalg.pinv.singular
-        linalg.qr linalg.solve_ex linalg.svd linalg.svdvals linalg.tensorinv
-        linalg.tensorsolve lu lu_solve lu_unpack norm.nuc ormqr pinverse qr svd""",
+        linalg.qr linalg.svd linalg.svdvals linalg.tensorsolve
+        lu lu_solve lu_unpack norm.nuc ormqr pinverse qr svd""",
     ),
     Exempt(FACTORISES, "linalg.matrix_rank linalg.norm", only="float32"),
     Exempt(

@@ -3,6 +3,7 @@
 import math
 
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 from corelane.ir import builder as b
 from corelane.ir import dtypes
@@ -53,9 +54,16 @@ def inverse(x: Tensor) -> Tensor:
     return _solve(x, _identity(x))
 
 
+@lowers(aten.linalg_tensorinv.default)
+def tensor_inverse(x: Tensor, ind: int) -> Tensor:
+    shape = b.sizes(x)
+    count = b.product(shape[:ind])
+    return b.reshape(inverse(b.reshape(x, [count, count])), [*shape[ind:], *shape[:ind]])
+
+
 @lowers(aten.linalg_solve.default)
 def solve(matrix: Tensor, right: Tensor, *, left: bool, node: Node) -> Tensor:
-    if example_of(node).ndim == matrix.ndim - 1:
+    if tree_leaves(example_of(node))[0].ndim == matrix.ndim - 1:
         return _solve(matrix, right[..., None])[..., 0]
     if left:
         return _solve(matrix, right)
@@ -180,6 +188,13 @@ def _succeeded(result: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor]:
 @lowers(aten.linalg_inv_ex.default)
 def inverse_ex(x: Tensor, *, check_errors: bool) -> tuple[Tensor, Tensor]:
     return _succeeded(inverse(x), x)
+
+
+@lowers(aten.linalg_solve_ex.default)
+def solve_ex(
+    matrix: Tensor, right: Tensor, *, left: bool, check_errors: bool, node: Node
+) -> tuple[Tensor, Tensor]:
+    return _succeeded(solve(matrix, right, left=left, node=node), matrix)
 
 
 @lowers(aten.linalg_cholesky_ex.default)

@@ -152,6 +152,11 @@ def i1(x: Tensor) -> Tensor:
     return i1e(x) * b.exp(abs(x))
 
 
+@lowers(aten.special_spherical_bessel_j0.default, promote="x", widen=True)
+def spherical_bessel_j0(x: Tensor) -> Tensor:
+    return b.where(x == 0, 1, b.where(b.isinf(x), 0, b.sin(x) / x))
+
+
 @lowers(aten.special_zeta.default, aten.special_zeta.self_scalar, promote="s q", widen=True)
 @lowers(aten.special_zeta.other_scalar, promote="s q", widen=True)
 def zeta(s: Tensor, q: Tensor) -> Tensor:
