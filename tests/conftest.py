@@ -43,5 +43,11 @@ def _stay_in_the_real_dialect(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _apart_from_the_users_cache(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("CORELANE_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.delenv("CORELANE_CACHE_MB", raising=False)
+
+
+@pytest.fixture(autouse=True)
 def _repeatable():
     torch.manual_seed(0)

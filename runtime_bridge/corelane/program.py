@@ -115,7 +115,8 @@ class AIModelAsset:
         self, specialization_options: SpecializationOptions | None = None
     ) -> AsyncIterator[AIModel]:
         """Compile for a unit, by default the interpreter, and free the model afterwards."""
-        model = await AIModel._compile(lambda: self._module, specialization_options)
+        options = specialization_options
+        model = await AIModel._start(lambda unit: AIModel(self._module, unit, options), options)
         try:
             yield model
         finally:

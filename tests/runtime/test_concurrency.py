@@ -9,8 +9,9 @@ import torch
 
 from corelane import AIProgram
 from corelane.errors import InputError
-from corelane.runtime import AIModel, InferenceFunction, pool
+from corelane.runtime import AIModel, InferenceFunction, NDArray, pool
 from corelane.units import load_unit
+from corelane.units.plan import PlannedExecutable
 from tests.programs import ENDLESS
 from tests.support import convert, module
 
@@ -200,3 +201,32 @@ async def test_a_function_cannot_outlive_its_model(loaded):
         state = f.make_state()
     with pytest.raises(InputError, match="closed"):
         await f(ZERO, state)
+
+
+@pytest.mark.unit_independent
+@pytest.mark.parametrize("unit", ["interpreter", "cpu"])
+@pytest.mark.parametrize(
+    ("make", "is_here"),
+    [
+        (lambda: convert(torch.nn.ReLU(), torch.ones(8)), True),
+        (lambda: convert(torch.nn.ReLU(), torch.ones(10_000)), False),
+        (lambda: convert(torch.nn.Sequential(*[torch.nn.Tanh()] * 20), torch.ones(8)), False),
+        (lambda: convert(lambda x: x.nonzero(), torch.ones(8)), False),
+        (counter, False),
+    ],
+    ids=["tiny", "large", "long", "dynamic", "stateful"],
+)
+async def test_only_a_tiny_call_runs_on_the_callers_thread(unit, make, is_here, monkeypatch):
+    function = AIModel(make()._module, load_unit(unit), None).load_function()
+    events, run, others_ran = [], PlannedExecutable.run, asyncio.Event()
+
+    def spy(*arguments):
+        events.append(threading.current_thread() is threading.main_thread())
+        return run(*arguments)
+
+    monkeypatch.setattr(PlannedExecutable, "run", spy)
+    (name,) = function.desc.input_names
+    asyncio.get_running_loop().call_soon(others_ran.set)
+    x = NDArray.from_descriptor(function.desc.input_descriptor(name))
+    await function({name: x}, function.make_state())
+    assert events == [is_here] and others_ran.is_set()

@@ -1,8 +1,11 @@
 """The portable asset: a manifest, the graphs and the weights, as a folder or as one file."""
 
 import shutil
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from corelane.assets import graph_json
 from corelane.assets.archive import read_archive, write_archive
@@ -12,10 +15,13 @@ from corelane.assets.saving import saving
 from corelane.assets.weights import read_weights, write_weights
 from corelane.errors import AssetError
 from corelane.ir import limits, ops
+from corelane.ir.dtypes import Array
 from corelane.ir.limits import require_within
 from corelane.ir.module import Module
 from corelane.ir.resources import Resources
 from corelane.ir.verify import verify
+
+T = TypeVar("T")
 
 _INITIAL_STATE = "initial_state/"
 
@@ -48,11 +54,51 @@ def _require_weights(module: Module) -> None:
             raise AssetError(f"the program has no data for the weight {op.resource}")
 
 
+@dataclass
+class Contents:
+    """An asset's mapped files, each decoded when it is first asked for."""
+
+    path: Path
+    hashes: dict[str, Any]
+    graph: Array
+    weights: Array
+
+    @cached_property
+    def _arrays(self) -> dict[str, Any]:
+        try:
+            return read_weights(self.weights)
+        except (ValueError, OverflowError) as error:
+            raise AssetError(f"{self.path}: {WEIGHTS} is invalid: {error}") from None
+
+    @property
+    def initial_state(self) -> dict[str, Array]:
+        names = (name for name in self._arrays if name.startswith(_INITIAL_STATE))
+        return {name.removeprefix(_INITIAL_STATE): self._arrays[name] for name in names}
+
+    def decode(self) -> Module:
+        weights = {k: v for k, v in self._arrays.items() if not k.startswith(_INITIAL_STATE)}
+        try:
+            require_within(self.graph.size, limits.MOST_GRAPH_BYTES, "bytes")
+            module = graph_json.decode(self.graph.tobytes())
+            module.resources, module.initial_state = Resources(weights), self.initial_state
+            verify(module)
+        except ValueError as error:
+            raise AssetError(f"{self.path}: {GRAPH} is invalid: {error}") from None
+        _require_weights(module)
+        return module
+
+
 def load(path: Path) -> Module:
+    return read(path, Contents.decode)
+
+
+def read(path: Path, use: Callable[[Contents], T]) -> T:
+    """What `use` makes of the files while they are hashed, if they then turn out to be whole."""
     while True:
         before = _identity(path)
         try:
-            return _load(path)
+            with ASSET.reading(path, _finder(path)) as (manifest, files):
+                return use(Contents(path, manifest["files"], files[GRAPH], files[WEIGHTS]))
         except AssetError:
             # Unless a save swapped the asset between one file and the next.
             if _identity(path) == before:
@@ -65,25 +111,6 @@ def _identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_ino, status.st_ctime_ns
-
-
-def _load(path: Path) -> Module:
-    with ASSET.reading(path, _finder(path)) as (_, files):
-        try:
-            arrays = read_weights(files[WEIGHTS])
-        except (ValueError, OverflowError) as error:
-            raise AssetError(f"{path}: {WEIGHTS} is invalid: {error}") from None
-        try:
-            require_within(files[GRAPH].size, limits.MOST_GRAPH_BYTES, "bytes")
-            module = graph_json.decode(files[GRAPH].tobytes())
-            for name in [name for name in arrays if name.startswith(_INITIAL_STATE)]:
-                module.initial_state[name.removeprefix(_INITIAL_STATE)] = arrays.pop(name)
-            module.resources = Resources(arrays)
-            verify(module)
-        except ValueError as error:
-            raise AssetError(f"{path}: {GRAPH} is invalid: {error}") from None
-        _require_weights(module)
-        return module
 
 
 def _finder(path: Path) -> Finder:

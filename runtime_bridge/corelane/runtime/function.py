@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from corelane.errors import ExecutionError
 from corelane.runtime import arguments
 from corelane.runtime.descriptors import InferenceFunctionDescriptor
 from corelane.runtime.ndarray import NDArray
-from corelane.runtime.scheduler import run_in_thread
+from corelane.runtime.scheduler import run_here, run_in_thread
 from corelane.runtime.state import State, make_state, require_intact
 from corelane.units.base import Call, Executable, Placement
 from corelane.units.buffer import Buffer
@@ -27,8 +28,11 @@ class InferenceFunction:
         self._model = model
         self.desc = desc
         """Its signature."""
-        self.placement: Placement = model._executable(desc.name).placement
+        executable = model._executable(desc.name)
+        self.placement: Placement = executable.placement
         """The device that runs it, and the ops that fell back."""
+        # Not with state, which Ctrl-C on the caller's thread could leave half written.
+        self._is_brief = getattr(executable, "is_brief", False) and not desc._states
 
     def make_state(self, initial: Mapping[str, Any] | None = None) -> State:
         """This function's states at their initial values, or at those in `initial`."""
@@ -39,7 +43,7 @@ class InferenceFunction:
         inputs: Mapping[str, Any] | None = None,
         state: Mapping[str, NDArray] | None = None,
     ) -> dict[str, NDArray]:
-        """Run once on a worker thread, update `state` in place, and return the outputs by name.
+        """Run once, update `state` in place, and return the outputs by name.
 
         Calls that share a state run one after another, in the order they were made. A cancelled
         call has updated all of the state or none. Inputs must not change until it returns.
@@ -51,9 +55,11 @@ class InferenceFunction:
 
         executable = self._model._acquire(self.desc.name)
         try:
-            outputs = await run_in_thread(
-                lambda: self._run(executable, call, states, arrays), states.values(), call.cancel
-            )
+            work = partial(self._run, executable, call, states, arrays)
+            if self._is_brief and all(array.is_on_host for array in arrays):
+                outputs = await run_here(work)
+            else:
+                outputs = await run_in_thread(work, states.values(), call.cancel)
         finally:
             self._model._release()
         return dict(zip(self.desc._outputs, map(NDArray._wrap, outputs), strict=True))

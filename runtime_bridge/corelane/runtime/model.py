@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from corelane.assets import formats
 from corelane.errors import InputError, UnitUnavailableError
 from corelane.ir.module import Module
+from corelane.runtime import caching
 from corelane.runtime.descriptors import InferenceFunctionDescriptor, list_names
 from corelane.runtime.function import InferenceFunction
 from corelane.runtime.options import SpecializationOptions
@@ -30,14 +31,11 @@ class AIModel:
         self._states = {k: v for desc in self._descs.values() for k, v in desc._states.items()}
         self._initial_state = module.initial_state
 
-        settings = (
-            Settings(options.threads, options.allow_activation_rounding) if options else Settings()
-        )
         self._executables: dict[str, Executable] = {}
         self._lock, self._calls_under_way, self._is_closed = threading.RLock(), 0, False
         try:
             for name in graphs:
-                self._executables[name] = unit.compile(module, name, settings)
+                self._executables[name] = unit.compile(module, name, _settings(options))
                 if options:
                     _require_allowed(name, self._executables[name].placement, options)
         except BaseException:
@@ -50,17 +48,24 @@ class AIModel:
         path: str | os.PathLike[str],
         specialization_options: SpecializationOptions | None = None,
     ) -> AIModel:
-        """Read an asset and compile it for a unit, by default the interpreter."""
-        return await cls._compile(lambda: formats.load(Path(path)), specialization_options)
+        """Read an asset and compile it for a unit, by default the interpreter.
+
+        On `cpu`, most of that work is kept in a cache for the next load.
+        """
+        options = specialization_options
+        build = partial(cls, options=options)
+        return await cls._start(
+            lambda unit: caching.load(Path(path), unit, _settings(options), build), options
+        )
 
     @classmethod
-    async def _compile(
-        cls, get_module: Callable[[], Module], options: SpecializationOptions | None
+    async def _start(
+        cls, compile_: Callable[[Unit], AIModel], options: SpecializationOptions | None
     ) -> AIModel:
         if not isinstance(options, SpecializationOptions | None):
             raise InputError(f"expected SpecializationOptions or None, got {options!r}")
         kind = options.preferred_compute_unit_kind.name if options else "interpreter"
-        return await run_or_abandon(lambda: cls(get_module(), load_unit(kind), options), cls.close)
+        return await run_or_abandon(lambda: compile_(load_unit(kind)), cls.close)
 
     @property
     def function_names(self) -> list[str]:
@@ -105,6 +110,10 @@ class AIModel:
                 f"cannot use {name!r}: its model is closed, as by leaving `async with`"
             )
         return self._executables[name]
+
+
+def _settings(options: SpecializationOptions | None) -> Settings:
+    return Settings(options.threads, options.allow_activation_rounding) if options else Settings()
 
 
 def _require_allowed(name: str, placement: Placement, options: SpecializationOptions) -> None:

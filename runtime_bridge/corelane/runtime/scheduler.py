@@ -46,6 +46,12 @@ async def run_in_thread(
     return job.take_result()
 
 
+async def run_here(work: Callable[[], T]) -> T:
+    """For work that takes less time than waking a thread. Other tasks still get a turn."""
+    await anyio.lowlevel.checkpoint()
+    return work()
+
+
 async def run_or_abandon(work: Callable[[], T], discard: Callable[[T], object]) -> T:
     """For work that changes nothing: cancellation does not wait, and the result is discarded."""
     await anyio.lowlevel.checkpoint_if_cancelled()

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
 
 if TYPE_CHECKING:
     from corelane.ir.dtypes import Array
     from corelane.ir.module import Module
     from corelane.units.buffer import Buffer
     from corelane.units.tracing import Tracer
+
+Parts: TypeAlias = "dict[str, Array]"
+"""Byte strings by name."""
 
 
 @dataclass(frozen=True)
@@ -101,3 +104,12 @@ class Unit(Protocol):
         ...
 
     def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable: ...
+
+
+@runtime_checkable
+class CachingUnit(Unit, Protocol):
+    """It can also compile in two steps, and the first is kept from one load to the next."""
+
+    def translate(self, module: Module, entry_point: str, settings: Settings) -> Parts: ...
+
+    def link(self, parts: Parts, settings: Settings) -> Executable: ...

@@ -17,6 +17,8 @@ from corelane.ir.types import spec_of
 from corelane.units.base import Call, Fallback, Placement
 from corelane.units.buffer import Buffer
 
+_BRIEF_OPS, _BRIEF_ELEMENTS = 16, 2**14
+
 
 @dataclass(frozen=True)
 class Step:
@@ -36,11 +38,26 @@ def fallback(op: ops.Op, reason: str) -> Fallback:
     return Fallback(op.name, reason, str(location_of(op)))
 
 
-def failure(op: ops.Op, problem: object) -> ExecutionError:
+def culprit(op: ops.Op) -> str:
     # A composite's graph is named after it, with a hash at the end.
     name = op.callee.rpartition("_")[0] if isinstance(op, ops.Invoke) else op.name
-    what = "a check" if op.has_effects else name
-    return ExecutionError(f"{what} at {location_of(op)} failed: {problem}")
+    return f"{'a check' if op.has_effects else name} at {location_of(op)}"
+
+
+def failure(op: ops.Op, problem: object) -> ExecutionError:
+    return ExecutionError(f"{culprit(op)} failed: {problem}")
+
+
+def is_brief(block: Block) -> bool:
+    """Whether it surely takes about as long as handing it to a thread would, or less."""
+    elements = count = 0
+    for op in block.ops:
+        sizes = [spec_of(value).size for value in (*op.operands, *op.results)]
+        elements += sum(filter(None, sizes))
+        count += not isinstance(op, ops.Constant)
+        if op.regions or None in sizes or elements > _BRIEF_ELEMENTS or count > _BRIEF_OPS:
+            return False
+    return True
 
 
 def _out_of_memory(values: Sequence[SSAValue], problem: object) -> ExecutionError:
@@ -122,6 +139,7 @@ class PlannedExecutable:
 
     plan: Plan
     placement: Placement
+    is_brief: bool = False
 
     def run(self, call: Call, states: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
         outputs = self._run(call, [state.on_host() for state in states], [x.read() for x in inputs])

@@ -54,8 +54,11 @@ class OnnxGraph:
         self.source: ops.Op | None = None
         """The op being translated, to which new nodes are attributed."""
 
-        self.origins: dict[str, tuple[ops.Op | None, str | None]] = {}
-        """By node name: its op and, if it is a guard, what its failure means."""
+        self.sources: dict[str, ops.Op | None] = {}
+        """By node name."""
+
+        self.problems: dict[str, str] = {}
+        """By the name of a guard's node, what its failure means."""
 
         self.guards: list[onnx.Value] = []
         self._nodes: list[onnx.Node] = []
@@ -105,7 +108,7 @@ class OnnxGraph:
         results = result if isinstance(result, Sequence) else [result or dtype]
         outputs = [self._new_value(dtype) for dtype in results]
         name = f"node{self._count}"
-        self.origins[name] = (self.source, None)
+        self.sources[name] = self.source
         self._nodes.append(
             onnx.node(op_type, values, attributes, domain=domain, outputs=outputs, name=name)
         )
@@ -131,7 +134,7 @@ class OnnxGraph:
         """Fail the run if any element is true. ONNX has no assert, but Gather checks bounds."""
         count = self("ReduceSum", self.cast(wrong, dtypes.int32), keepdims=0)
         self.guards.append(self("Gather", self.constant([0], dtypes.int32), count))
-        self.origins[f"node{self._count}"] = (self.source, problem)
+        self.problems[f"node{self._count}"] = problem
 
     def finish(
         self, outputs: Iterable[onnx.Value], inputs: Sequence[onnx.Value] | None = None

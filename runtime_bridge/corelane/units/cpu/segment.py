@@ -1,24 +1,26 @@
 """A run of consecutive ops, translated into one ONNX Runtime session."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import onnx_ir as onnx
 from xdsl.ir import SSAValue
 
-from corelane.errors import ExecutionError
 from corelane.ir import dtypes, ops
-from corelane.ir.dtypes import Array
 from corelane.ir.module import Module
-from corelane.ir.types import Spec, spec_of
-from corelane.units.base import Call, Settings
+from corelane.ir.types import spec_of
 from corelane.units.cpu.onnx_graph import OnnxGraph
-from corelane.units.cpu.session import Output, Session, SessionError
-from corelane.units.plan import Step, failure
-from corelane.units.tracing import Span
+from corelane.units.cpu.recipe import Recipe
+from corelane.units.plan import culprit
 
 OpT = TypeVar("OpT", bound=ops.Op)
+
+
+class Compiled(NamedTuple):
+    recipe: Recipe
+    inputs: list[SSAValue]
+    results: list[SSAValue]
+    sources: dict[str, ops.Op | None]
 
 
 class Segment(OnnxGraph):
@@ -81,46 +83,38 @@ class Segment(OnnxGraph):
     def origin_of(self, value: onnx.Value) -> type[ops.Op] | None:
         """The kind of op that computed `value` in this segment."""
         node = value.producer()
-        source = node and self.origins[str(node.name)][0]
+        source = node and self.sources[str(node.name)]
         return type(source) if source else None
 
-    def step(self, needed: Collection[SSAValue], settings: Settings) -> Step | None:
-        """Compile what later steps need, if anything."""
+    def compile(self, needed: Collection[SSAValue]) -> Compiled | None:
+        """The session for what later steps need, if anything."""
         results = [value for value in self.computed if value in needed]
         if not results and not self.guards:
             return None
-        graph_outputs = [self._distinct(value) for value in results]
-        model, weights = self.finish([*graph_outputs, *self.guards])
+        outputs = [self._distinct(value) for value in results]
+        model, weights = self.finish([*outputs, *self.guards])
         by_onnx_value = {onnx_value: value for value, onnx_value in self._outer.items()}
         inputs = [by_onnx_value[value] for value in model.graph.inputs]
 
-        outputs = [
-            Output(str(output.name), spec_of(value), self._overwritten_input(value, inputs))
-            for output, value in zip(graph_outputs, results, strict=True)
-        ]
-        outputs += [Output(str(guard.name), Spec((), dtypes.int32)) for guard in self.guards]
-        session, origins = Session(model, weights, outputs, settings), self.origins
-        if settings.tracer:
-            settings.tracer.deferred.append(lambda: _spans(session, origins))
-        overwritten = [output.overwrites for output in outputs if output.overwrites is not None]
-
-        def run(call: Call, *arrays: Array) -> list[Array]:
-            call.overwritten += [arrays[index] for index in overwritten]
-            try:
-                return session.run(arrays)[: len(results)]
-            except SessionError as error:
-                op, problem = origins.get(error.node or "", (None, None))
-                if op is None:
-                    raise ExecutionError(f"ONNX Runtime failed: {error}") from None
-                raise failure(op, problem or error) from None
-
-        return Step(run, inputs, results)
+        blamed: dict[str, object] = {name: self.sources[name] for name in _names(model.graph)}
+        blamed.update(zip(_names(outputs), (value.owner for value in results), strict=True))
+        recipe = Recipe(
+            onnx.to_proto(model).SerializeToString(),
+            {name: dtypes.raw_bytes(array) for name, array in weights.items()},
+            inputs=_names(model.graph.inputs),
+            outputs=_names(outputs),
+            overwrites=[self._overwritten_input(value, inputs) for value in results],
+            guards=_names(self.guards),
+            culprits={name: culprit(op) for name, op in blamed.items() if isinstance(op, ops.Op)},
+            problems=self.problems,
+        )
+        return Compiled(recipe, inputs, results, self.sources)
 
     def _distinct(self, value: SSAValue) -> Any:
         """A graph output must come from a node, and no two may be the same value."""
         output = self.computed[value]
         node = output.producer()
-        is_own = node is not None and self.origins[str(node.name)][0] is value.owner
+        is_own = node is not None and self.sources[str(node.name)] is value.owner
         return output if is_own else self("Identity", output)
 
     def _overwritten_input(self, value: SSAValue, inputs: list[SSAValue]) -> int | None:
@@ -130,19 +124,5 @@ class Segment(OnnxGraph):
         return None
 
 
-def _spans(session: Session, origins: Mapping[str, tuple[ops.Op | None, object]]) -> Iterator[Span]:
-    """ONNX Runtime names a node that it makes after one that it replaces, or after a value."""
-    for node, kernel, start, duration in session.finish_profile():
-        number = re.search(r"\b(?:node|v)(\d+)", node)
-        op, _ = origins.get(f"node{number and number[1]}", (None, None))
-        yield Span(_convolution_behind(op) if "Conv" in kernel else op, start, duration, kernel)
-
-
-def _convolution_behind(op: ops.Op | None) -> ops.Op | None:
-    """A fused convolution is named after the last op that it absorbed, such as a ReLU."""
-    found: object = op
-    while isinstance(found, ops.Op) and found.operands:
-        if isinstance(found, ops.Conv | ops.ConvTranspose):
-            return found
-        found = found.operands[0].owner
-    return op
+def _names(items: Iterable[onnx.Value | onnx.Node]) -> list[str]:
+    return [str(item.name) for item in items]

@@ -5,21 +5,20 @@ import json
 import re
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx_ir as onnx
 import onnxruntime
 
 from corelane.ir import dtypes
-from corelane.ir.dtypes import Array, raw_bytes
+from corelane.ir.dtypes import Array
 from corelane.ir.types import Spec
 from corelane.units.base import Settings
 from corelane.units.cpu.onnx_graph import element_type
 from corelane.units.cpu.pages import dropping_pages
+from corelane.units.cpu.recipe import Recipe
 
 _FATAL = 4
 _PLAIN = {int(element_type(t)) for t in dtypes.REAL - {dtypes.bfloat16} | dtypes.BOOL}
@@ -37,12 +36,12 @@ DISABLED_OPTIMIZERS = [
 
 
 class SessionError(Exception):
-    """ONNX Runtime refused a model or failed in a run, in `node` if it said where."""
+    """ONNX Runtime refused a model or failed in a run, at the node or output `place` if known."""
 
-    def __init__(self, cause: Exception) -> None:
+    def __init__(self, cause: Exception, place: str = "") -> None:
         text = str(cause)
         node = re.search(r"Name:'(node\d+)", text)
-        self.node = node[1] if node else None
+        self.place = node[1] if node else place
         message = text.rpartition("Status Message: ")[2]
         # Drop the C++ file and signature that some messages start with.
         super().__init__(
@@ -50,12 +49,10 @@ class SessionError(Exception):
         )
 
 
-@dataclass(frozen=True)
-class Output:
+class _Output(NamedTuple):
     name: str
     spec: Spec
     overwrites: int | None = None
-    """The index of the input whose memory this output takes."""
 
 
 class _Binding(NamedTuple):
@@ -68,11 +65,7 @@ class _Binding(NamedTuple):
 
 class Session:
     def __init__(
-        self,
-        model: onnx.Model,
-        weights: Mapping[str, Array],
-        outputs: Sequence[Output],
-        settings: Settings,
+        self, recipe: Recipe, inputs: Sequence[Spec], results: Sequence[Spec], settings: Settings
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL
@@ -87,17 +80,17 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.prepack.enable_parallel", "1")
         # It reads the weights where they lie, so they must outlive it.
-        self._weights = [raw_bytes(array) for array in weights.values()]
-        if weights:
+        self._weights = list(recipe.weights.values())
+        if self._weights:
             options.add_session_config_entry(_NO_COPIES, "1")
             sizes = [data.size for data in self._weights]
             options.add_external_initializers_from_files_in_memory(
-                list(weights), self._weights, sizes
+                list(recipe.weights), self._weights, sizes
             )
         try:
             with dropping_pages(self._weights):
                 self._session = onnxruntime.InferenceSession(
-                    onnx.to_proto(model).SerializeToString(),
+                    recipe.model,
                     options,
                     providers=["CPUExecutionProvider"],
                     disabled_optimizers=DISABLED_OPTIMIZERS,
@@ -107,8 +100,11 @@ class Session:
             raise SessionError(error) from error
         self._options = onnxruntime.RunOptions()
         self._options.log_severity_level = _FATAL
-        self._inputs = [(value.name, int(value.dtype or 0)) for value in model.graph.inputs]
-        self._outputs = [(output, int(element_type(output.spec.dtype))) for output in outputs]
+        outputs = list(map(_Output, recipe.outputs, results, recipe.overwrites))
+        outputs += [_Output(name, Spec((), dtypes.int32)) for name in recipe.guards]
+        self._result_count = len(results)
+        self._inputs = list(zip(recipe.inputs, map(_element, inputs), strict=True))
+        self._outputs = [(output, _element(output.spec)) for output in outputs]
         self._output_names = [output.name for output in outputs]
         self._idle: list[_Binding] = []
         # Binding costs more than a small program does, and only a state or bfloat16 needs it.
@@ -118,11 +114,13 @@ class Session:
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         inputs = [np.asarray(array, order="C") for array in arrays]
         try:
-            return self._run_plain(inputs) if self._is_plain else self._run_bound(inputs)
-        except MemoryError:
-            raise
+            results = self._run_plain(inputs) if self._is_plain else self._run_bound(inputs)
+        except MemoryError as error:
+            largest, _ = max(self._outputs, key=lambda output: output[0].spec.size or 0)
+            raise SessionError(error, largest.name) from None
         except Exception as error:
             raise SessionError(error) from error
+        return results[: self._result_count]
 
     def _run_plain(self, inputs: list[Array]) -> list[Array]:
         feed = {name: x for (name, _), x in zip(self._inputs, inputs, strict=True)}
@@ -175,6 +173,10 @@ class Session:
             if event["cat"] == "Node":
                 start, duration = begin + 1000 * event["ts"], 1000 * event["dur"]
                 yield event["name"], event["args"]["op_name"], start, duration
+
+
+def _element(spec: Spec) -> int:
+    return int(element_type(spec.dtype))
 
 
 def _copy_out(value: onnxruntime.OrtValue, spec: Spec) -> Array:

@@ -1,97 +1,76 @@
-"""Cut a function into ONNX Runtime sessions, with the interpreter for what lies between."""
+"""Run a function as ONNX Runtime sessions, with the interpreter for what lies between."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
 import onnxruntime
-from xdsl.ir import Block, SSAValue
 
-from corelane.errors import UnitUnavailableError
+from corelane.errors import ExecutionError, UnitUnavailableError
 from corelane.ir import ops
-from corelane.ir.module import Module, ops_of
+from corelane.ir.dtypes import Array
+from corelane.ir.module import Module
 from corelane.ir.types import spec_of
-from corelane.units.base import Executable, Fallback, Placement, Settings
-from corelane.units.cpu.onnx_graph import NoKernelError
-from corelane.units.cpu.prepare import prepare
-from corelane.units.cpu.segment import Segment
-from corelane.units.cpu.session import SessionError
-from corelane.units.cpu.translate import translate
-from corelane.units.dataflow import WRITES
-from corelane.units.interpreter.unit import interpreted
-from corelane.units.plan import Plan, PlannedExecutable, Step, control_flow_step, fallback
+from corelane.units.base import Call, Executable, Parts, Placement, Settings
+from corelane.units.cpu.partition import Partition, partition
+from corelane.units.cpu.parts import from_parts, to_parts
+from corelane.units.cpu.session import Session, SessionError
+from corelane.units.cpu.spans import spans_of
+from corelane.units.interpreter.unit import interpreted, op_by_op
+from corelane.units.plan import Plan, PlannedExecutable, Step
 
 
 class CpuUnit:
     device = f"ONNX Runtime {onnxruntime.__version__} on the CPU"
 
     def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
-        module, flow = prepare(module, entry_point)
-        planner = _Planner(module, flow.in_place, settings)
+        if settings.tracer:
+            return self._start(partition(module, entry_point, settings), settings)
+        # By way of the cached form, so that op tests run what a second load would.
+        return self.link(self.translate(module, entry_point, settings), settings)
+
+    def translate(self, module: Module, entry_point: str, settings: Settings) -> Parts:
+        return to_parts(partition(module, entry_point, settings))
+
+    def link(self, parts: Parts, settings: Settings) -> Executable:
+        return self._start(from_parts(parts), settings)
+
+    def _start(self, cut: Partition, settings: Settings) -> Executable:
+        constants = cut.module.constant_value
         try:
-            plan = Plan(flow.block, planner, module.constant_value)
+            plan = Plan(cut.block, op_by_op(_Steps(cut, settings), constants), constants)
         except SessionError as error:
-            raise UnitUnavailableError(f"ONNX Runtime refused {entry_point!r}: {error}") from error
-        fallbacks, notes = (*flow.fallbacks, *planner.fallbacks), tuple(planner.notes)
-        return PlannedExecutable(plan, Placement("cpu", self.device, fallbacks, notes=notes))
+            raise UnitUnavailableError(f"ONNX Runtime refused the program: {error}") from error
+        notes = tuple(dict.fromkeys(cut.notes))
+        placement = Placement("cpu", self.device, tuple(cut.fallbacks), notes=notes)
+        return PlannedExecutable(plan, placement, cut.is_brief)
 
 
 @dataclass
-class _Planner:
-    module: Module
-    in_place: frozenset[ops.Op]
+class _Steps:
+    cut: Partition
     settings: Settings
-    fallbacks: list[Fallback] = field(default_factory=list)
-    notes: dict[str, None] = field(default_factory=dict)
 
-    def _segment(self) -> Segment:
-        return Segment(self.module, may_round_activations=self.settings.may_round_activations)
+    def __call__(self, op: ops.Op) -> Step:
+        if isinstance(op, ops.Invoke) and op.callee in self.cut.recipes:
+            return self._session(op)
+        step = interpreted(self.cut.module, op, in_place=op in self.cut.in_place)
+        return self.settings.tracer.timed(step) if self.settings.tracer else step
 
-    def __call__(self, block: Block) -> list[Step]:
-        *body, terminator = ops_of(block)
-        segment = self._segment()
-        pieces: list[Segment | Step] = [segment]
-        for op in body:
-            if not isinstance(op, ops.Constant) and (step := self._place(op, segment)):
-                segment = self._segment()
-                # The sessions within control flow time themselves.
-                if self.settings.tracer and not isinstance(op, ops.ControlFlow):
-                    step = self.settings.tracer.timed(step)
-                pieces += [step, segment]
+    def _session(self, op: ops.Invoke) -> Step:
+        recipe = self.cut.recipes[op.callee]
+        inputs, results = list(map(spec_of, op.operands)), list(map(spec_of, op.results))
+        session = Session(recipe, inputs, results, self.settings)
+        if tracer := self.settings.tracer:
+            tracer.deferred.append(partial(spans_of, session, self.cut.sources[op.callee]))
+        overwritten = [index for index in recipe.overwrites if index is not None]
 
-        # Backwards, since a session computes only what later steps ask for.
-        needed: set[SSAValue] = set(terminator.operands)
-        steps: list[Step] = []
-        for piece in reversed(pieces):
-            step = piece.step(needed, self.settings) if isinstance(piece, Segment) else piece
-            if isinstance(piece, Segment):
-                self.notes |= dict.fromkeys(piece.notes)
-            if step:
-                steps.append(step)
-                needed.update(step.inputs)
-        return steps[::-1]
+        def run(call: Call, *arrays: Array) -> list[Array]:
+            call.overwritten += [arrays[index] for index in overwritten]
+            try:
+                return session.run(arrays)
+            except SessionError as error:
+                culprit = recipe.culprits.get(error.place, "ONNX Runtime")
+                problem = recipe.problems.get(error.place, error)
+                raise ExecutionError(f"{culprit} failed: {problem}") from None
 
-    def _place(self, op: ops.Op, segment: Segment) -> Step | None:
-        """Add the op to the segment, or return the step that runs it outside."""
-        if isinstance(op, ops.ControlFlow):
-            return control_flow_step(op, self, self.module.constant_value)
-        in_place = op in self.in_place
-        if in_place and not _may_write_in_session(op):
-            return interpreted(self.module, op, in_place=True)
-        try:
-            translate(segment, op)
-        except NoKernelError as error:
-            self.fallbacks.append(fallback(op, str(error)))
-            return interpreted(self.module, op, in_place=in_place)
-        if in_place:
-            segment.in_place.add(op)
-        return None
-
-
-def _may_write_in_session(write: ops.Op) -> bool:
-    """A session orders its nodes only by their data, so nothing else may read the old value.
-
-    Otherwise, and for a chain of writes, the write is a step of its own between two sessions.
-    """
-    old = write.operands[0]
-    is_first = isinstance(old.owner, Block)
-    is_last = not any(isinstance(use.operation, WRITES) for use in write.result.uses)
-    return is_first and is_last and old.has_one_use() and bool(spec_of(old).size)
+        return Step(run, op.operands, op.results)

@@ -22,6 +22,7 @@ from corelane.units.plan import (
     Step,
     control_flow_step,
     failure,
+    is_brief,
 )
 from corelane.units.tracing import traced
 
@@ -33,7 +34,8 @@ class InterpreterUnit:
         flow = dataflow(module, entry_point, lambda call: is_assertion(module, call))
         planner = traced(_planner(module, flow.in_place), settings.tracer)
         plan = Plan(flow.block, planner, module.constant_value)
-        return PlannedExecutable(plan, Placement("interpreter", self.device, flow.fallbacks))
+        placement = Placement("interpreter", self.device, flow.fallbacks)
+        return PlannedExecutable(plan, placement, is_brief(flow.block))
 
 
 def op_by_op(step: Callable[[ops.Op], Step], constants: Constants) -> Planner:
