@@ -114,7 +114,11 @@ def profile(
     loaded, states = model.load_function(function), model.make_state(state)
 
     async def ends() -> list[int]:
-        return [(await loaded(inputs, states), time.time_ns())[1] for _ in range(1 + calls)]
+        times = []
+        for _ in range(1 + calls):
+            await loaded(inputs, states)
+            times.append(time.time_ns())
+        return times
 
     try:
         times = anyio.run(ends)

@@ -27,6 +27,14 @@ def op_label(module: Module, op: ops.Op) -> str:
     return composite.name if composite else op.name.rpartition(".")[2]
 
 
+def format_shape(tensor: dict[str, Any]) -> str:
+    """Of a tensor in a summary, with the range of each dynamic size that has one."""
+    sizes = ["?" if size is None else str(size) for size in tensor["shape"]]
+    for dim in tensor.get("dims", ()):
+        sizes[dim["axis"]] = f"{dim['min']}..{'' if dim['max'] is None else dim['max']}"
+    return f"[{', '.join(sizes)}]"
+
+
 def _function(module: Module, graph: ops.Graph) -> dict[str, Any]:
     def describe(names: Any, values: Any) -> list[dict[str, Any]]:
         specs = zip(names, map(spec_of, values), strict=True)

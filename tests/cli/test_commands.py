@@ -15,7 +15,7 @@ from corelane_cli.main import main
 from corelane_testing.fixture_paths import find_fixtures
 from corelane_testing.fixtures import load_fixture, save_fixture
 from examples.running_average import build
-from tests.support import ROOT, run_python
+from tests.support import ROOT, convert, run_python
 
 pytestmark = pytest.mark.unit_independent
 
@@ -78,7 +78,29 @@ def test_units_and_opt(corelane, tmp_path):
     text = (ROOT / "tests/passes/cse.mlir").read_text()
     (tmp_path / "in.mlir").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert corelane("opt", "in.mlir")[1].count("coreai.sin") == 2
-    assert corelane("opt", "in.mlir", "-p", "cse,dead-code")[1].count("coreai.sin") == 1
+    for passes in (["-p", "cse,dead-code"], ["-p", "cse", "-p", "dead-code"]):
+        assert corelane("opt", "in.mlir", *passes)[1].count("coreai.sin") == 1
+
+
+@pytest.mark.parametrize(
+    "command", ["run m --inputs in.npz -o", "diff m m --html", "profile m --trace"]
+)
+def test_an_output_does_not_replace_a_pipe(corelane, tmp_path, command):
+    convert(lambda x: -x, torch.ones(1)).save_asset("m")
+    np.savez("in.npz", x=np.ones(1, "f"))
+    os.mkfifo("pipe")
+    status, _, err = corelane(*command.split(), "pipe")
+    assert (status, err) == (1, "error: cannot write pipe: it is not a regular file\n")
+    assert (tmp_path / "pipe").is_fifo()
+
+
+def test_a_file_of_calls_imports_its_neighbours(corelane, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/two_frames.py").write_text("import torch\nFRAMES = torch.ones(2, 4, 8)")
+    (tmp_path / "data/calls.py").write_text(
+        "from two_frames import FRAMES\ndef stream(): return [{'x': x} for x in FRAMES]"
+    )
+    assert "2 calls" in corelane("record", SOURCE, "--calls", "data/calls.py:stream", "-o", "f")[1]
 
 
 def test_replay_fails_on_a_mismatch(corelane, tmp_path):
@@ -98,6 +120,11 @@ import torch
 def raises(): raise OSError("no such checkpoint")
 def number(): return 3
 def misfit(): return torch.nn.Linear(2, 2), torch.ones(3)
+def bad_loss(y): raise ValueError("no labels")
+def overflow():
+    class Big(torch.nn.Module):
+        def forward(self, x): return x * 2**30 * 8
+    return Big(), torch.tensor([1])
 def random(): return torch.nn.Dropout(), torch.ones(3)
 """
 
@@ -120,7 +147,11 @@ def random(): return torch.nn.Dropout(), torch.ones(3)
         ("run m --unit tpu", "'tpu' does not exist"),
         ("run m --function decode", "no function 'decode'"),
         ("inspect absent", "cannot read the asset absent"),
-        ("opt models.py", "error: "),
+        ("opt models.py", "error: models.py:2"),
+        ("check models.py:overflow -u cpu", "on the unit cpu, in call 1"),
+        (f"precision-gate {SOURCE} --loss models.py:bad_loss", "ValueError: no labels"),
+        ("probe m --against cpu", "cpu would always match itself"),
+        pytest.param(f"replay {'x' * 300}", "name too long", id="a long name"),
         ("replay m", "no fixtures in m"),
         ("probe m", "m is a corelane.asset"),
         ("locate m --calls 0", "--calls takes a count"),

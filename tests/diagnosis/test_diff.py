@@ -4,7 +4,9 @@ import pytest
 import torch
 from torch import nn
 
+from corelane import AIProgram
 from corelane_testing import diff
+from corelane_torch import TorchConverter, TorchMetalKernel
 from tests.support import convert, module
 
 pytestmark = pytest.mark.unit_independent
@@ -39,6 +41,31 @@ def test_the_same_ops_wired_differently():
     ((_, op, source),) = tables(diff(a, b))["Structure"]
     assert op.startswith("broadcasting_sub")
     assert source.startswith("test_diff.py:")
+
+
+def test_sizes_that_are_tied_or_assumed():
+    def program(*names, forward=lambda x, y: (-x, -y)):
+        shapes = [{0: torch.export.Dim.DYNAMIC if not n else torch.export.Dim(n)} for n in names]
+        return convert(forward, torch.ones(4), torch.ones(4), dynamic_shapes=shapes)
+
+    assert diff(program("m", "n"), program("n", "m"))
+    assert tables(diff(program("m", "n"), program("n", "n"))) == {
+        "Signatures": [["axis 0 of input 2", "", "1n+0, with the n of axis 0 of input 1"]]
+    }
+    guarded = program("", "", forward=lambda x, y: (-x if x.shape[0] != 7 else x, -y))
+    ((of, _, formula),) = tables(diff(program("", ""), guarded))["Signatures"]
+    assert (of, "7" in formula) == ("assumptions", True)
+
+
+def test_a_metal_kernels_source():
+    kernel = TorchMetalKernel("doubled", ["x"], ["y"], "y[0] = 2 * x[0];", lambda x: 2 * x)
+    threads = {"threads_per_grid": (1, 1, 1), "threads_per_thread_group": (1, 1, 1)}
+    model = module(lambda x: kernel(x, **threads, result_shapes=[[1]]))
+    converter = TorchConverter().register_custom_kernels([kernel])
+    text = str(converter.add_exported_program(torch.export.export(model, (X[0, :1],))).to_coreai())
+    assert diff(AIProgram.parse(text), AIProgram.parse(text))
+    edited = AIProgram.parse(text.replace("2 * x[0]", "3 * x[0]"))
+    assert list(tables(diff(AIProgram.parse(text), edited))) == ["Structure"]
 
 
 def test_one_weight_and_an_initial_state():

@@ -63,6 +63,12 @@ def test_a_decision_must_not_flip_however_small_the_error(tmp_path):
         replay(tmp_path, decisions=["stop"])
 
 
+def test_a_mask_does_not_open_the_gate(tmp_path):
+    model = module(lambda x: x.abs().masked_fill(x < 0, -1e9)), torch.tensor([1.0, -1.0])
+    record(model, tmp_path, converter=gaining(2))
+    assert "is off by 1.0e+00" in replay(tmp_path).summary
+
+
 def test_memory_does_not_grow_with_the_run(tmp_path):
     def peak(action):
         tracemalloc.start()

@@ -103,6 +103,7 @@ def test_the_example_with_a_byte_order_mark_and_crlf(folder):
         ('["fp32", "fp16"]', "[]", "precisions must be"),
         ("calls = 3", "calls = 0", "models.running-average.calls must be"),
         ("fp16 = 1e-2", "f16 = 1e-2", "max_error.f16 is no"),
+        ("fp16 = 1e-2", "all = 1e-2", "max_error.all is no"),
         ("1e-2", "nan", "must be a finite number"),
         ("running_average.py", "absent.py", "no file for 'absent.py:build'"),
         ("timeout = 300", "timeout 300", "line 6"),

@@ -6,6 +6,7 @@ from corelane.errors import InputError
 from corelane.ir import ops
 from corelane.units.interpreter.kernels import KERNELS
 from corelane_testing import precision_gate
+from tests.support import module
 
 pytestmark = pytest.mark.unit_independent
 
@@ -49,6 +50,12 @@ def test_cancellation_fails_the_outputs():
 def test_an_overflow_fails_as_not_finite():
     found = problems(precision_gate(nn.Linear(32, 4), torch.randn(8, 32) * 1e6, torch.float16))
     assert "not finite" in found["output 1 in PyTorch"]
+
+
+def test_an_output_whose_size_changes():
+    model = module(lambda x: x[nn.functional.linear(x, torch.eye(4)) > 1.001])
+    found = problems(precision_gate(model, torch.full([4], 1.002)))
+    assert found["output 1 in PyTorch"] == "has shape [0], expected [4]"
 
 
 def test_only_the_gradients_underflow():

@@ -48,6 +48,13 @@ def test_values_that_are_not_finite():
     assert measure(np.array(0), np.array(2)).relative_error == 2
 
 
+def test_a_mask_is_no_measure_of_the_values_beside_it():
+    metrics = measure(np.float32([2, -1e9]), np.float32([3, -1e9 + 64]))
+    figures = metrics.relative_error, metrics.mean_relative_error, metrics.psnr
+    assert figures == pytest.approx((0.5, 0.25, 20 * math.log10(2)))
+    assert measure(np.float32([2, -1e9]), np.float32([2, 0])).relative_error == 1
+
+
 @pytest.fixture
 def report():
     points = [Point(1, 0, NAME), Point(2, 1e-3), Point(3, math.inf)]

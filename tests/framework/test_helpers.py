@@ -54,6 +54,9 @@ def test_a_failing_directive_is_shown_with_the_ir_near_it():
         "CHECK : x",
         "CHECK x",
         "CHECK-NOTS: x",
+        "CHECK; x",
+        "CHECK\N{EN DASH}NOT: x",
+        "CHECK\N{FULLWIDTH COLON} x",
     ],
 )
 def test_a_likely_typo_fails(typo):
@@ -62,11 +65,24 @@ def test_a_likely_typo_fails(typo):
 
 
 @pytest.mark.parametrize(
-    "checks", ["", "// nothing", "// CHECK:", "CHECK: {{(}}", "CHECK-NOT: op7"]
+    "checks",
+    [
+        "",
+        "// nothing",
+        "// CHECK:",
+        "CHECK: {{(}}",
+        "CHECK-NOT: op7",
+        "CHECK: op1\nCHECK: TRUNC CHECK",
+        "CHECK: op1\n%2 = op2 // CHECK-NXT: op2",
+    ],
 )
 def test_checks_that_cannot_pass(checks):
     with pytest.raises(RuntimeError):
         filecheck_pattern(IR, checks)
+
+
+def test_one_prefix_as_a_string():
+    filecheck_pattern(IR, "RAW: op1\n%2 = op2 // RAW-NEXT: op2\nCHECK: absent", prefixes="RAW")
 
 
 def test_checks_from_a_file_as_windows_saves_it(tmp_path):

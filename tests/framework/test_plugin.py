@@ -213,12 +213,13 @@ def test_mlir_files(project):
         good=f"{run}\n{run_raw}\n// CHECK-NOT: sin\n// RAW: sin{GRAPH}",
         refused=f"{run_refused}\n// CHECK: not registered{GRAPH.replace('sin', 'x')}",
         wrong=f"{run}\n// CHECK: coreai.sin{GRAPH}",
+        both=f"{run_raw} --check-prefix=OTHER\n// RAW: cos\n// OTHER: sin{GRAPH}",
         unchecked=f"// RUN: corelane opt %s; touch ran{GRAPH}",
         foreign="// RUN: mlir-opt %s | FileCheck %s",
     )
     result = project.runpytest()
-    result.assert_outcomes(passed=3, failed=2)
-    result.stdout.fnmatch_lines(["*bad RUN line*", "*// CHECK: coreai.sin"])
+    result.assert_outcomes(passed=3, failed=3)
+    result.stdout.fnmatch_lines(["*// RAW: cos", "*bad RUN line*", "*// CHECK: coreai.sin"])
     assert not (project.path / "ran").exists()
 
 

@@ -108,6 +108,7 @@ async def test_an_input_named_like_an_option():
         ({"torch_out": X}, TypeError, "goes with coreai_program"),
         ({"model": None}, TypeError, "either model="),
         ({"inputs": {"x": X}}, TypeError, "both as a keyword"),
+        ({"inputs": X}, TypeError, "must be a dict of names"),
         ({"dynamic_shapes": {"y": None}}, TypeError, r"names \['y'\]"),
         ({"model": module(lambda x: None)}, MismatchError, "nothing was compared"),
     ],

@@ -3,19 +3,19 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import anyio
 import typer
 
-from corelane import AIModelAsset, AIProgram
-from corelane.assets.npz import as_declared, read_npz, write_npz
+from corelane import AIModelAsset
+from corelane.assets.npz import write_npz
 from corelane.errors import AssetError, InputError
-from corelane.ir.dtypes import Array
 from corelane.passes import PASSES
-from corelane.summary import summarize
+from corelane.summary import format_shape, summarize
 from corelane.units import describe_unit, known_kinds
 from corelane_cli import options
+from corelane_cli.calling import choose_function, read_arrays
 from corelane_cli.display import format_size, print_table, progress
 from corelane_testing.context import Strictness
 from corelane_testing.run_lines import optimize_text
@@ -23,7 +23,7 @@ from corelane_testing.run_lines import optimize_text
 
 def run(
     asset: options.Asset,
-    unit: Annotated[str, typer.Option("--unit", "-u", help="The compute unit.")] = "interpreter",
+    unit: options.Unit = "interpreter",
     inputs: options.Inputs = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="An npz file for the outputs.")
@@ -61,30 +61,6 @@ def run(
     anyio.run(call)
 
 
-def choose_function(program: AIProgram, name: str | None) -> str:
-    names = list(program.functions)
-    chosen = name or (names[0] if len(names) == 1 else "main")
-    if chosen not in names:
-        raise InputError(f"the asset has no function {chosen!r}: give --function one of {names}")
-    return chosen
-
-
-def read_arrays(
-    program: AIProgram, function: str, inputs: Path | None, state: Path | None
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The inputs and the states."""
-    desc = program.functions[function]
-    declared = {**desc._inputs, **desc._states}
-
-    def read(path: Path | None) -> dict[str, Array]:
-        arrays = read_npz(path) if path else {}
-        return {
-            k: as_declared(x, declared[k].dtype) if k in declared else x for k, x in arrays.items()
-        }
-
-    return read(inputs), read(state)
-
-
 def inspect(
     asset: options.Asset,
     ir: Annotated[bool, typer.Option("--ir", help="Print the IR.")] = False,
@@ -105,7 +81,7 @@ def inspect(
         for name, function in summary["functions"].items():
             print(f"\nfunction {name}")
             rows = [
-                (kind, tensor["name"], tensor["dtype"], _format_shape(tensor))
+                (kind, tensor["name"], tensor["dtype"], format_shape(tensor))
                 for kind in ("input", "state", "output")
                 for tensor in function[f"{kind}s"]
             ]
@@ -113,35 +89,27 @@ def inspect(
             print("ops: " + ", ".join(f"{count} {op}" for op, count in function["ops"].items()))
 
 
-def _format_shape(tensor: dict[str, Any]) -> str:
-    sizes = ["?" if size is None else str(size) for size in tensor["shape"]]
-    for dim in tensor.get("dims", ()):
-        sizes[dim["axis"]] = f"{dim['min']}..{'' if dim['max'] is None else dim['max']}"
-    return f"[{', '.join(sizes)}]"
-
-
 def opt(
     file: Annotated[Path, typer.Argument(help="A file of IR text, or - for standard input.")],
     passes: Annotated[
-        str | None,
-        typer.Option("--passes", "-p", help=f"A comma list of: all, {', '.join(PASSES)}."),
+        list[str] | None,
+        typer.Option(
+            "--passes", "-p", metavar="PASSES", help=f"A comma list of: all, {', '.join(PASSES)}."
+        ),
     ] = None,
 ) -> None:
     """Parse and verify IR text, run passes on it, and print it."""
+    is_piped = str(file) == "-"
+    name = "<stdin>" if is_piped else str(file)
     try:
-        text = (sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()).decode(
-            "utf-8-sig"
-        )
+        text = (sys.stdin.buffer.read() if is_piped else file.read_bytes()).decode("utf-8-sig")
     except OSError as error:
-        raise AssetError(f"cannot read {file}: {error.strerror}") from None
+        raise AssetError(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text") from None
-    sys.stdout.write(optimize_text(text, passes))
+        raise InputError(f"{name} is not UTF-8 text") from None
+    sys.stdout.write(optimize_text(text, passes or (), name))
 
 
 def units() -> None:
     """List the compute units, and what runs each on this machine."""
     print_table(["unit", "runs on"], [(kind, describe_unit(kind)) for kind in known_kinds()])
-
-
-COMMANDS = (run, inspect, opt, units)

@@ -64,7 +64,7 @@ def check(
 
 
 def _rows(findings: Sequence[Finding]) -> list[tuple[object, ...]]:
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for call in dict.fromkeys(finding.call for finding in findings):
         shown = [f for f in findings if f.call == call and (call or f.comparison.problem)]
         good_states = [f for f in shown if f.kind == "state" and not f.comparison.problem]
@@ -77,7 +77,7 @@ def _rows(findings: Sequence[Finding]) -> list[tuple[object, ...]]:
             result = finding.comparison
             errors = f"{result.largest_error:.1e}", f"{result.relative_error:.1e}"
             rows.append((call, label, *errors, verdict(not result.problem)))
-    return list(rows)
+    return rows
 
 
 def replay(
@@ -108,7 +108,8 @@ def replay(
     report.facts |= {"caveats": list(dict.fromkeys(notes))}
     if not as_json and len(runs) > 1:
         for (fixture, _), one in reports.items():
-            sys.stderr.write("" if one else f"{fixture} {one.summary}\n")
+            if not one:
+                print(fixture, one.summary, file=sys.stderr)
     finish(report, as_json, html, facts=True)
 
 

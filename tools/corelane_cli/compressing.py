@@ -13,7 +13,7 @@ from corelane import AIProgram, compression
 from corelane.compression import Accuracy, WeightReport
 from corelane.compression.rules import choose
 from corelane.errors import InputError
-from corelane_cli.assets import choose_function, read_arrays
+from corelane_cli.calling import choose_function, read_arrays
 from corelane_cli.display import format_size, print_table
 
 _WORST = 5

@@ -117,6 +117,3 @@ def _read(source: str, keep_64_bit: bool) -> AIProgram:
 
     exported = load_source(source).exported
     return TorchConverter(keep_64_bit=keep_64_bit).add_exported_program(exported).to_coreai()
-
-
-COMMANDS = (convert, compress)

@@ -28,7 +28,11 @@ def locate(
     ] = None,
     tensors: Annotated[
         list[str] | None,
-        typer.Option("--tensor", help="An op's name, a pattern or a module's path, to measure."),
+        typer.Option(
+            "--tensor",
+            metavar="NAME",
+            help="An op's name, a pattern or a module's path, to measure.",
+        ),
     ] = None,
     save_tensors: Annotated[Path | None, typer.Option(help="An npz file for those.")] = None,
     as_json: options.Json = False,
@@ -97,7 +101,9 @@ def _calls(text: str | None) -> int | str | None:
 
 def precision_gate(
     source: options.Source,
-    dtype: Annotated[Literal["bfloat16", "float16"], typer.Option()] = "bfloat16",
+    dtype: Annotated[
+        Literal["bfloat16", "float16"], typer.Option(help="What to autocast to.")
+    ] = "bfloat16",
     units: options.Units = None,
     loss: Annotated[
         str | None, typer.Option(help="file.py:function, from the outputs to the loss.")
@@ -135,7 +141,8 @@ def matrix(
         int, typer.Option("--workers", "-n", min=0, help="Cells at a time, by pytest-xdist.")
     ] = 0,
     machines: Annotated[
-        list[str] | None, typer.Option("--tx", help="Another worker, as pytest-xdist names one.")
+        list[str] | None,
+        typer.Option("--tx", metavar="WORKER", help="Another worker, as pytest-xdist names one."),
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Run finished cells again.")] = False,
     zips: Annotated[bool, typer.Option("--zip", help="Zip each cell's asset and fixture.")] = False,
@@ -199,6 +206,3 @@ def _files(pairs: list[str] | None) -> dict[str, str]:
     if bare := [pair for pair in pairs or () if "=" not in pair]:
         raise InputError(f"expected NAME=FILE.f32, got {bare[0]!r}")
     return dict(pair.split("=", 1) for pair in pairs or ())
-
-
-COMMANDS = (record, locate, diff, precision_gate, matrix, probe)

@@ -8,7 +8,7 @@ from corelane import AIModelAsset
 from corelane.errors import InputError
 from corelane.lint import lint_function
 from corelane_cli import options
-from corelane_cli.assets import choose_function, read_arrays
+from corelane_cli.calling import choose_function, read_arrays
 from corelane_cli.display import print_table
 
 

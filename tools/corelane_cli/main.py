@@ -22,15 +22,25 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *converting.COMMANDS,
-    *assets.COMMANDS,
+    converting.convert,
+    converting.compress,
+    assets.run,
+    assets.inspect,
+    assets.opt,
+    assets.units,
     comparing.check,
     comparing.replay,
-    *diagnosing.COMMANDS,
+    diagnosing.record,
+    diagnosing.locate,
+    diagnosing.diff,
+    diagnosing.precision_gate,
+    diagnosing.matrix,
+    diagnosing.probe,
     linting.lint,
     profiling.profile,
 ):
-    app.command()(command)
+    # Left to itself, the list of commands would cut each description short.
+    app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 
 
 def main() -> None:
@@ -40,8 +50,8 @@ def main() -> None:
     previous = signal.signal(signal.SIGINT, _interrupt)
     try:
         app()
-    except (CorelaneError, MismatchError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except (CorelaneError, MismatchError, OSError) as error:
+        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(1)
     finally:
         signal.signal(signal.SIGINT, previous)

@@ -15,7 +15,9 @@ Source = Annotated[
 Asset = Annotated[Path, typer.Argument(help="An asset: a folder, or one file.")]
 Units = Annotated[
     list[str] | None,
-    typer.Option("--unit", "-u", help="A unit, a comma list, or all. May be repeated."),
+    typer.Option(
+        "--unit", "-u", metavar="UNITS", help="A unit, a comma list, or all. May be repeated."
+    ),
 ]
 Keep64Bit = Annotated[
     bool, typer.Option("--keep-64-bit", help="Do not narrow 64-bit types to 32 bits.")
@@ -46,7 +48,9 @@ MaxError = Annotated[
 ]
 Decisions = Annotated[
     list[str] | None,
-    typer.Option("--decision", help="An output whose signs must not flip. May be repeated."),
+    typer.Option(
+        "--decision", metavar="OUTPUT", help="An output whose signs must not flip. May be repeated."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 Html = Annotated[Path | None, typer.Option(help="Write the report as one HTML page.")]

@@ -9,17 +9,17 @@ import typer
 
 from corelane import AIModelAsset, AIProgram
 from corelane import profile as profiling
-from corelane.assets.files import replacing
-from corelane.errors import AssetError, InputError
+from corelane.assets.output_files import write_text
+from corelane.errors import InputError
 from corelane.ir.dtypes import Array
 from corelane_cli import options
-from corelane_cli.assets import choose_function, read_arrays
+from corelane_cli.calling import choose_function, read_arrays
 from corelane_cli.display import print_table
 
 
 def profile(
     asset: options.Asset,
-    unit: Annotated[str, typer.Option("--unit", "-u", help="The compute unit.")] = "cpu",
+    unit: options.Unit = "cpu",
     inputs: options.Inputs = None,
     function: options.Function = None,
     state: options.State = None,
@@ -48,13 +48,7 @@ def profile(
         print()
         print_table([heading, "count", "ms", "share"], rows)
     if trace:
-        if trace.is_dir():
-            raise AssetError(f"cannot write {trace}: it is a folder")
-        try:
-            with replacing(trace.resolve()) as draft:
-                draft.write_text(json.dumps(found.chrome_trace()))
-        except OSError as error:
-            raise AssetError(f"cannot write {trace}: {error.strerror}") from None
+        write_text(trace, json.dumps(found.chrome_trace()))
         print(f"\nwrote {trace}")
 
 

@@ -61,15 +61,33 @@ __all__ = [
     "walk_coreai_program",
 ]
 
-# Each before any that imports a namesake of one of its names, and the one that needs torch last.
-_MODULES = (
-    *("compare", "dynamic_shapes", "file_check", "helpers", "scenario", "metrics", "long_runs"),
-    *("validate", "diffing", "locating.verdicts", "probing.probe", "matrices.running", "precision"),
-)
+_NAMES_BY_MODULE = {
+    "compare": ["MismatchError", "compare_outputs"],
+    "diffing": ["diff"],
+    "dynamic_shapes": ["_all_dims_dynamic", "all_dims_dynamic", "make_dynamic_shapes"],
+    "file_check": ["filecheck_pattern"],
+    "helpers": [
+        "TemporaryModelAsset",
+        "get_ir",
+        "mlx_to_numpy",
+        "print_graph",
+        "torch_to_numpy",
+        "walk_coreai_program",
+    ],
+    "locating.verdicts": ["locate"],
+    "long_runs": ["record", "replay"],
+    "matrices.running": ["run_matrix"],
+    "metrics": ["Metrics", "measure"],
+    "precision": ["precision_gate"],
+    "probing.probe": ["probe"],
+    "reports.report": ["Report"],
+    "scenario": ["Call"],
+    "validate": ["validate_numerical_output", "validate_numerical_output_sync"],
+}
 
 
 def __getattr__(name: str) -> Any:
-    for module in _MODULES if name in __all__ else ():
-        if name in (namespace := vars(import_module(f"{__name__}.{module}"))):
-            return namespace[name]
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,9 +14,10 @@ from xdsl.ir import Block, SSAValue
 from corelane import AIModelAsset, AIProgram
 from corelane.ir import ops
 from corelane.ir.dtypes import Array, numbers, raw_bytes
+from corelane.ir.header import Header
 from corelane.ir.location import location_of
 from corelane.ir.module import Module, ops_of
-from corelane.summary import summarize
+from corelane.summary import format_shape, op_label, summarize
 from corelane_testing.fixture_paths import ASSET_FILE
 from corelane_testing.metrics import measure
 from corelane_testing.reports.report import Measurement, Report, Table
@@ -33,11 +34,13 @@ def diff(a: Comparable, b: Comparable) -> Report:
     signatures, counts, changes = [], [], []
     for name in dict.fromkeys([*first, *second]):
         if name not in first or name not in second:
-            signatures.append(
-                [name, "function", *("present" * (name in f) for f in (first, second))]
-            )
+            presence = ["present" if name in side else "" for side in (first, second)]
+            signatures.append([name, "function", *presence])
             continue
-        signatures += _unequal(name, _signature(first[name]), _signature(second[name]), "")
+        old, new = (module.graphs[name].header for module in modules)
+        signatures += _unequal(
+            name, _signature(first[name], old), _signature(second[name], new), ""
+        )
         counts += _unequal(name, first[name]["ops"], second[name]["ops"], 0)
         changes += [[name, *row] for row in _changes(*(_Structure(m, name) for m in modules))]
     arrays = list(_changed_arrays(*modules))
@@ -73,15 +76,19 @@ def _load(given: Comparable) -> Module:
     return AIModelAsset.load(inner if inner.is_file() else given).program._module
 
 
-def _signature(function: dict[str, Any]) -> dict[str, str]:
-    def describe(tensor: dict[str, Any]) -> str:
-        sizes = ["?" if size is None else str(size) for size in tensor["shape"]]
-        for dim in tensor.get("dims", ()):
-            sizes[dim["axis"]] = f"{dim['min']}..{dim['max'] or ''}"
-        return f"{tensor['name']}: {tensor['dtype']}[{', '.join(sizes)}]"
-
-    kinds = ("input", "state", "output")
-    return {f"{k} {n}": describe(t) for k in kinds for n, t in enumerate(function[f"{k}s"], 1)}
+def _signature(function: dict[str, Any], header: Header) -> dict[str, str]:
+    signature, first_axes = {}, dict[str, str]()
+    for kind in ("input", "state", "output"):
+        for number, tensor in enumerate(function[f"{kind}s"], 1):
+            place = f"{kind} {number}"
+            signature[place] = f"{tensor['name']}: {tensor['dtype']}{format_shape(tensor)}"
+            # A symbol's name is export's whim: what counts is which axes share one.
+            for dim in tensor.get("dims", ()):
+                axis = f"axis {dim['axis']} of {place}"
+                first = first_axes.setdefault(dim["symbol"], axis)
+                if (first, dim["scale"], dim["offset"]) != (axis, 1, 0):
+                    signature[axis] = f"{dim['scale']}n{dim['offset']:+}, with the n of {first}"
+    return signature | {"assumptions": ", ".join(sorted(header.assumptions))}
 
 
 def _unequal(name: str, a: dict[str, Any], b: dict[str, Any], absent: object) -> list[list[Any]]:
@@ -127,20 +134,20 @@ class _Structure:
     def _text(self, op: ops.Op) -> str:
         composite = self._module.composite_of(op)
         settings = [f"{k}={v}" for k, v in composite.items] if composite else [op.mode or ""]
+        if isinstance(op, ops.MetalKernel):
+            settings += [op.kernel_name, f"source #{_digest(op.kernel_source.encode())[:8]}"]
         operands = [
             self._histories[v] if isinstance(v.owner, ops.Constant) else "_" for v in op.operands
         ]
-        name = composite.name if composite else op.name.rpartition(".")[2]
-        results = " -> " * bool(op.results) + ", ".join(map(str, op.result_types))
+        name = op_label(self._module, op)
+        results = f" -> {', '.join(map(str, op.result_types))}" if op.results else ""
         return f"{name}({', '.join(filter(None, [*operands, *settings]))}){results}"
 
 
 def _spell(array: Array) -> str:
-    return (
-        str(numbers(array).tolist())
-        if array.size <= 8
-        else f"#{_digest(raw_bytes(array).data)[:8]}"
-    )
+    if array.size <= 8:
+        return str(numbers(array).tolist())
+    return f"#{_digest(raw_bytes(array).data)[:8]}"
 
 
 def _digest(data: bytes | memoryview) -> str:

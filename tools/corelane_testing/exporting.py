@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from corelane import AIProgram
 from corelane_testing.compare import Tolerance
@@ -29,9 +29,7 @@ def export(
                 f"dynamic_shapes names {sorted(unknown)}, but the inputs are {list(inputs)}"
             )
         # torch wants an entry for every input.
-        static = {
-            name: torch.utils._pytree.tree_map(lambda _: None, x) for name, x in inputs.items()
-        }
+        static = {name: tree_map(lambda _: None, x) for name, x in inputs.items()}
         dynamic_shapes = static | dict(dynamic_shapes)
     # torch would take one tensor that is passed twice for one input.
     distinct = tree_map_only(torch.Tensor, _clone, dict(inputs))

@@ -13,7 +13,14 @@ from filecheck.options import Options
 from filecheck.parser import Parser, pattern_for_opts
 
 _SUFFIXES = ("", "-NEXT", "-SAME", "-NOT", "-DAG", "-LABEL", "-EMPTY", "-COUNT-1")
-_CANDIDATE = re.compile(r"^\s*(?://+|#+|;+)?\s*([A-Za-z][\w-]*)(\{\w+\})?(\s*:|\s|$)")
+_CANDIDATE = re.compile(
+    r"""
+    (?: ^\s*(?://+|\#+|;+)? | //+(?=\s*[A-Z]{2}) ) \s*  # A line, or a comment after code.
+    ([A-Za-z][\w-]*) (\{\w+\})?
+    (\s*: | [\s;\u2010-\u2015\uff1a] | $)  # Or a lookalike of a colon or a hyphen.
+    """,
+    re.VERBOSE,
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTEXT_LINES = 6
 
@@ -27,6 +34,7 @@ def filecheck_pattern(
     directive is an error, since FileCheck would skip it.
     """
     __tracebackhide__ = True
+    prefixes = [prefixes] if isinstance(prefixes, str) else prefixes
     if isinstance(check_file, str):
         run_filecheck(str(ir), check_file, prefixes)
     else:
@@ -41,9 +49,10 @@ def run_filecheck(
     other_prefixes: Sequence[str] = (),
 ) -> None:
     __tracebackhide__ = True
-    checks = checks.removeprefix("\ufeff").replace("\r\n", "\n")
+    checks = re.sub("\r\n?", "\n", checks.removeprefix("\ufeff"))
     _reject_typos(checks, [*prefixes, *other_prefixes], name)
-    options = Options(name, check_prefixes=list(prefixes))
+    # Without the colons, the library skips any directive in which COM or RUN precedes a prefix.
+    options = Options(name, check_prefixes=list(prefixes), comment_prefixes=["COM:", "RUN:"])
     source = FInput("<ir>", FInput.canonicalize_line_ends(text))
     matcher = Matcher(
         options, source, Parser(options, io.StringIO(checks), *pattern_for_opts(options))
@@ -76,7 +85,7 @@ def _excerpt(text: str, line: int) -> str:
 def _reject_typos(checks: str, prefixes: Sequence[str], name: str) -> None:
     directives = [prefix + suffix for prefix in prefixes for suffix in _SUFFIXES]
     for number, line in enumerate(checks.split("\n"), 1):
-        if not (match := _CANDIDATE.match(line)):
+        if not (match := _CANDIDATE.search(line)):
             continue
         word, modifier, end = re.sub(r"-COUNT-\d+$", "-COUNT-1", match[1]), match[2], match[3]
         if word in directives and end == ":" and modifier in (None, "{LITERAL}"):

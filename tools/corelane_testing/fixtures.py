@@ -1,5 +1,6 @@
 """A recording on disk: the asset, PyTorch's tensors, and a manifest. Needs no torch."""
 
+import os
 import shutil
 from collections.abc import Iterable
 from contextlib import closing
@@ -38,7 +39,7 @@ def save_fixture(
     try:
         if path.exists() and not (path.is_dir() and FIXTURE.is_only_content_of(path)):
             raise AssetError(f"{path} exists and is not just a fixture, so it was left alone")
-        with replacing(path.resolve()) as draft:
+        with replacing(Path(os.path.realpath(path))) as draft:
             draft.mkdir()
             program.save_bytecode(draft / ASSET_FILE, format)
             with closing(TensorWriter(draft / DATA_FILE)) as writer:
@@ -48,7 +49,8 @@ def save_fixture(
                     entries.append(_store(writer, replace(call, given_state=given), number))
                 start = writer.store(initial, INITIAL_STATE)
             rules = {"tolerance": asdict(recording.tolerance)}
-            rules |= {"gate": asdict(recording.gate)} if recording.gate else {}
+            if recording.gate:
+                rules["gate"] = asdict(recording.gate)
             FIXTURE.write_manifest(draft, **rules, initial_state=start, calls=entries)
     except OSError as error:
         raise AssetError(f"cannot save {path}: {error.strerror or error}") from None

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from corelane.compression.accuracy import psnr
+from corelane.compression.wide import is_sentinel
 from corelane.ir.dtypes import Array
 
 
@@ -51,18 +53,20 @@ def measure(expected: Array, actual: Array) -> Metrics:
 
 def _errors(want: Array, got: Array) -> dict[str, float]:
     error, size = np.abs(got - want), np.abs(want)
-    rmse, peak = math.sqrt(np.mean(error**2)), size.max()
+    # Beside a mask's -1e9, any error in the other elements would look like none.
+    unmasked = size[~is_sentinel(want.real)]
+    peak, floor = (unmasked.max(), unmasked.mean()) if unmasked.any() else (1, 1)
     # Without the floor, the elements that happen to lie near zero would decide both figures.
-    relative = error / np.maximum(size, size.mean() or 1)
+    relative = error / np.maximum(size, floor)
     norms = np.linalg.norm(want) * np.linalg.norm(got)
     figures = {
         "max_error": error.max(),
         "mean_error": error.mean(),
-        "rmse": rmse,
-        "relative_error": error.max() / (peak or 1),
+        "rmse": np.sqrt(np.mean(error**2)),
+        "relative_error": np.max(error / np.maximum(size, peak)),
         "mean_relative_error": relative.mean(),
         "p99_relative_error": np.quantile(relative, 0.99),
-        "psnr": 20 * np.log10(peak / rmse) if rmse else math.inf,
+        "psnr": psnr(got, want),
         "cosine": np.vdot(want, got).real / norms if norms else not error.any(),
     }
     return {name: float(value) for name, value in figures.items()}

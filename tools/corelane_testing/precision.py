@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from corelane.errors import InputError
+from corelane.errors import CorelaneError, InputError
 from corelane.ir.dtypes import Array
 from corelane.units import describe_unit, select_kinds
-from corelane_testing.compare import Tolerance, require_limits
+from corelane_testing.compare import Tolerance, misfit, require_limits
 from corelane_testing.metrics import Metrics, measure
 from corelane_testing.reference import snapshot
 from corelane_testing.reports.report import Measurement, Report
@@ -61,17 +61,23 @@ def precision_gate(
         full, low = (
             _train(_Autocast(model, d), example, loss_fn or _any_loss) for d in (None, dtype)
         )
-    except (RuntimeError, TypeError) as error:
+    except CorelaneError:
+        raise
+    except Exception as error:
         raise InputError(f"forward and backward failed in PyTorch: {first_line(error)}") from error
 
     def outputs(where: str, actual: Sequence[Array]) -> Iterator[Measurement]:
         for number, (want, got) in enumerate(zip(full.outputs, actual, strict=True), 1):
+            name = f"output {number} {where}"
+            if want.shape != got.shape:
+                yield Measurement(name, _FULL, None, misfit(want, got))
+                continue
             metrics = measure(want, got)
             errors = {
                 "a mean relative error": (metrics.mean_relative_error, mean_error),
                 "a 99th percentile of relative error": (metrics.p99_relative_error, p99_error),
             }
-            yield _judge(f"output {number} {where}", metrics, errors)
+            yield _judge(name, metrics, errors)
 
     loss = measure(full.loss, low.loss)
     tensors = [
@@ -86,12 +92,12 @@ def precision_gate(
     good = (
         f"{half} holds: the loss, {len(full.outputs)} outputs and {len(full.gradients)} gradients"
     )
-    facts: dict[str, Any] = {
+    facts = {
         "dtype": half,
         "float32_loss": float(full.loss),
         "loss": float(low.loss),
+        "devices": {unit: describe_unit(unit) for unit in kinds},
     }
-    facts |= {"devices": {unit: describe_unit(unit) for unit in kinds}}
     title = f"precision gate of {type(model).__name__} in {half}"
     return Report(title, not wrong, "\n".join(wrong) or good, facts, tensors)
 

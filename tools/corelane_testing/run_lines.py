@@ -3,11 +3,13 @@
 import argparse
 import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NoReturn
 
 from corelane import AIProgram
 from corelane.errors import IRError
+from corelane.ir.text import parse_module
 from corelane_testing.file_check import run_filecheck
 
 _USAGE = "[not] corelane opt %s [-p PASS,...] | filecheck %s [--check-prefix=NAME]"
@@ -31,13 +33,13 @@ def run_line(line: str, path: Path) -> None:
     opt, check = _Arguments(add_help=False), _Arguments(add_help=False)
     for parser in (opt, check):
         parser.add_argument("file", choices=["%s"])
-    opt.add_argument("-p", "--passes")
-    check.add_argument("--check-prefix", "--check-prefixes", dest="prefixes", default="CHECK")
+    opt.add_argument("-p", "--passes", action="append", default=[])
+    check.add_argument("--check-prefix", "--check-prefixes", dest="prefixes", action="append")
     passes = opt.parse_args(shlex.split(stages[2])).passes
-    prefixes = check.parse_args(shlex.split(stages[3])).prefixes.split(",")
+    prefixes = _names(check.parse_args(shlex.split(stages[3])).prefixes or ["CHECK"])
 
     try:
-        output = optimize_text(text, passes)
+        output = optimize_text(text, passes, path.name)
     except IRError as error:
         if not stages[1]:
             raise
@@ -45,16 +47,18 @@ def run_line(line: str, path: Path) -> None:
     else:
         if stages[1]:
             raise RuntimeError("corelane opt succeeded, but the RUN line says `not`")
-    others = [
-        p for names in re.findall(r"--check-prefix(?:es)?[= ](\S+)", text) for p in names.split(",")
-    ]
+    others = _names(re.findall(r"--check-prefix(?:es)?[= ](\S+)", text))
     run_filecheck(output, text, prefixes, str(path), ["CHECK", *others])
 
 
-def optimize_text(text: str, passes: str | None) -> str:
-    """Parse, run the passes in this comma list (by default none), verify and print."""
-    program = AIProgram.parse(text)
-    for name in passes.split(",") if passes else ():
-        program.optimize(None if name.strip() == "all" else [name.strip()])
+def optimize_text(text: str, passes: Iterable[str], filename: str) -> str:
+    """Parse, run the passes in these comma lists, verify and print."""
+    program = AIProgram(parse_module(text, filename))
+    for name in _names(passes):
+        program.optimize(None if name == "all" else [name])
         program.verify()
     return str(program)
+
+
+def _names(comma_lists: Iterable[str]) -> list[str]:
+    return [name.strip() for names in comma_lists if names for name in names.split(",")]

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from corelane.assets.output_files import write_text
 from corelane.errors import AssetError
 from corelane_testing import context
 from corelane_testing.plugin import FINDING
-from corelane_testing.reports.files import write_text
 from corelane_testing.reports.report import (
     Measurement,
     Point,

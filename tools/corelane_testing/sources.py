@@ -3,6 +3,7 @@
 import copy
 import os
 import runpy
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import repeat
@@ -102,6 +103,8 @@ def load_function(reference: str) -> Any:
     file, _, name = reference.rpartition(":")
     if not file.endswith(".py") or not Path(file).is_file():
         raise InputError(f"expected file.py:function, of a file that exists; got {reference}")
+    # As for a script, so that the file can import its neighbours.
+    sys.path.insert(0, str(Path(file).resolve().parent))
     with _reporting(f"{file} failed"):
         function = runpy.run_path(file, run_name="__corelane_source__").get(name)
     if not callable(function):

@@ -93,7 +93,7 @@ async def validate_numerical_output(
     if (model is None) == (coreai_program is None):
         raise TypeError("give either model=, or coreai_program= and torch_out=")
     tolerance = Tolerance(atol, rtol)
-    scenario = _scenario(inputs or {}, named_inputs, num_calls, calls, dynamic_shapes, torch_out)
+    scenario = _scenario(inputs, named_inputs, num_calls, calls, dynamic_shapes, torch_out)
     names = {"input_names": input_names, "output_names": output_names, "state_names": state_names}
 
     def prepare(exported: ExportedProgram) -> ExportedProgram:
@@ -117,16 +117,8 @@ async def validate_numerical_output(
             names=names,
         )
     else:
-        if any(
-            (
-                converter,
-                custom_kernels,
-                remove_decomps,
-                prepare_program,
-                dynamic_shapes,
-                *names.values(),
-            )
-        ):
+        options = converter, custom_kernels, remove_decomps, prepare_program, dynamic_shapes
+        if any(options) or any(names.values()):
             raise TypeError("options of export and conversion have no effect on coreai_program")
         program = AIProgram(coreai_program._module.clone())
         recording = exporting.record_given(program, scenario, tolerance)
@@ -159,8 +151,8 @@ def _explain(
     from corelane_testing.locating import search, verdicts
 
     module = asset._module
-    weights = sum(array.nbytes for array in module.resources.values())
-    if not at_any_cost and (sum(1 for _ in module.walk()) > _SMALL_OPS or weights > _SMALL_BYTES):
+    is_large = sum(1 for _ in module.walk()) > _SMALL_OPS or module.resources.nbytes > _SMALL_BYTES
+    if is_large and not at_any_cost:
         return "The model is large: run pytest with --locate to find the first wrong op."
     if converter:
         outcome = search.search_conversion(converter, asset, recording, unit, optimized)
@@ -170,13 +162,14 @@ def _explain(
 
 
 def _scenario(
-    inputs: Mapping[str, Any],
+    inputs: Mapping[str, Any] | None,
     named_inputs: Mapping[str, Any],
     num_calls: int,
     calls: Sequence[Call | Mapping[str, Any]],
     dynamic_shapes: Any,
     torch_out: Any,
 ) -> list[Call]:
+    inputs = {} if inputs is None else inputs
     if not isinstance(inputs, Mapping):
         raise TypeError(f"inputs must be a dict of names, got {type(inputs).__name__}")
     if twice := sorted(set(inputs) & set(named_inputs)):

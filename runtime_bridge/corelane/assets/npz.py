@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from corelane.assets.files import is_litter, replacing
+from corelane.assets.files import is_litter
+from corelane.assets.output_files import writing
 from corelane.errors import AssetError
 from corelane.ir import dtypes
 from corelane.ir.dtypes import Array, DType
@@ -23,17 +24,12 @@ MALFORMED = (
 
 def write_npz(arrays: Mapping[str, Array], path: Path, *, compress: bool = True) -> None:
     """`np.savez` would stamp the time, and take an array named "file" for its own argument."""
-    if path.is_dir():
-        raise AssetError(f"cannot write {path}: it is a folder")
-    try:
-        with replacing(path.resolve()) as draft, zipfile.ZipFile(draft, "w") as archive:
-            for name, array in arrays.items():
-                info = zipfile.ZipInfo(f"{name}.npy")
-                info.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-                info.create_system = 3
-                write_member(archive, info, array)
-    except OSError as error:
-        raise AssetError(f"cannot write {path}: {error.strerror or error}") from None
+    with writing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays.items():
+            info = zipfile.ZipInfo(f"{name}.npy")
+            info.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+            info.create_system = 3
+            write_member(archive, info, array)
 
 
 def write_member(archive: zipfile.ZipFile, name: str | zipfile.ZipInfo, array: Array) -> None:

@@ -12,6 +12,7 @@ from corelane.ir.dtypes import Array
 from corelane.ir.location import location_of
 from corelane.ir.module import Module, inputs_of, ops_of
 from corelane.ir.types import TensorType, spec_of
+from corelane.summary import op_label
 from corelane_testing.compare import Comparison, Tolerance, compare
 from corelane_testing.locating.cutting import Site, Values
 from corelane_testing.recording import RecordedCall
@@ -84,16 +85,16 @@ class Case:
         for op in self.body(module):
             results: Values = {v: values[v] for v in op.results if v in values}
             if results and not isinstance(op, ops.ReadHandle | ops.Constant):
-                label = op_label(module, op)
-                short = label.rpartition(".")[2].removeprefix("broadcasting_")
+                short = op_label(module, op).removeprefix("broadcasting_")
                 fresh = (f"{short}_{n}" for n in numbers.setdefault(short, count()))
                 name = self.names.get(op) or next(name for name in fresh if name not in taken)
                 given = {v: values[v] for v in inputs_of(op) if v in values}
-                sites.append(Site(name, label, location_of(op), given, results))
+                sites.append(Site(name, full_name(module, op), location_of(op), given, results))
         return sites
 
 
-def op_label(module: Module, op: ops.Op) -> str:
+def full_name(module: Module, op: ops.Op) -> str:
+    """With its dialect, since a report shows it beside PyTorch's ops."""
     composite = module.composite_of(op)
     return composite.name if composite else op.name
 
@@ -118,7 +119,8 @@ def first_wrong(steps: Iterable[Step], graph: ops.Graph) -> Step | None:
     tainted, first, first_to_reach = {*graph.returned, *written}, None, None
     for step in reversed(list(steps)):
         reaches = step.carried.problem and not tainted.isdisjoint(step.site.results)
-        tainted.update(step.site.given if reaches else ())
+        if reaches:
+            tainted.update(step.site.given)
         if step.own and step.own.problem:
             first, first_to_reach = step, step if reaches else first_to_reach
     return first_to_reach or first

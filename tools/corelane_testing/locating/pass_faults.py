@@ -12,7 +12,7 @@ from corelane.ir.types import spec_of
 from corelane.passes import PIPELINE, run_passes
 from corelane_testing.compare import Comparison
 from corelane_testing.locating.cutting import Site, Values, trace
-from corelane_testing.locating.evidence import INTERPRETER, Case, Fault, Step, is_plain, op_label
+from corelane_testing.locating.evidence import INTERPRETER, Case, Fault, Step, full_name, is_plain
 
 
 def find_pass_fault(case: Case, lowered: Module) -> tuple[Fault | None, list[Step]]:
@@ -53,7 +53,9 @@ class _Rewrite:
             if not isinstance(value.owner, ops.Constant)
         }
         name = self._sites[op.result].name if op.result in self._sites else "result"
-        site = Site(name, op_label(self._before, op), location_of(op), given, {new: self._old[old]})
+        site = Site(
+            name, full_name(self._before, op), location_of(op), given, {new: self._old[old]}
+        )
         why = "its result is right before the pass, and wrong after it"
         fault = Fault(culprit, site, {new: self._new[new]}, why, self._after, "the pass's input")
         return fault, self._steps({old: new})

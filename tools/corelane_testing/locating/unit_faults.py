@@ -33,7 +33,8 @@ class UnitSearch:
             own = case.compare(results, site.results, unit)
             carried = case.compare(_select(self.expected, site), site.results, unit)
             self.steps.append(Step(site, carried, own))
-            self._right |= {site: results} if own.problem else {}
+            if own.problem:
+                self._right[site] = results
 
     def tensors(self) -> list[tuple[Site, Values]]:
         return [(replace(s, results=_select(self.expected, s)), s.results) for s in self._sites]

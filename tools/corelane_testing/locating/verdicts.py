@@ -117,8 +117,12 @@ def describe(outcome: Outcome, tolerance: Tolerance, title: str) -> Report:
         ]
     elif outcome.cause:
         facts["culprit"] = outcome.cause
-        lines += [CAUSES[outcome.cause], *(_build_up(outcome) if "build" in outcome.cause else ())]
-    plots = [_graph_plot(outcome, call), *[drift_plot({unit: outcome.findings})] * (call > 1)]
+        lines.append(CAUSES[outcome.cause])
+        if outcome.cause.startswith("build-up"):
+            lines += _build_up(outcome)
+    plots = [_graph_plot(outcome, call)]
+    if call > 1:
+        plots.append(drift_plot({unit: outcome.findings}))
     return Report(title, not wrong, "\n".join(lines), facts, tensors, plots=plots)
 
 
@@ -135,7 +139,8 @@ def _graph_plot(outcome: Outcome, call: int) -> Plot:
     for number, step in enumerate(outcome.steps, 1):
         label = f"{step.site.name} at {step.site.location}"
         carried.append(Point(number, step.carried.relative_error, label))
-        own += [Point(number, step.own.relative_error, label)] if step.own else []
+        if step.own:
+            own.append(Point(number, step.own.relative_error, label))
         if outcome.fault and step.site.name == outcome.fault.site.name:
             mark = Point(number, 0, label)
     series = {"in the running program": carried} | ({"the op's own": own} if own else {})
@@ -144,10 +149,8 @@ def _graph_plot(outcome: Outcome, call: int) -> Plot:
 
 def _pairs(site: Site, actual: Values) -> Iterator[tuple[str, tuple[Array, Array]]]:
     for index, (value, expected) in enumerate(site.results.items()):
-        yield (
-            site.name if len(site.results) == 1 else f"{site.name}.{index}",
-            (expected, actual[value]),
-        )
+        name = site.name if len(site.results) == 1 else f"{site.name}.{index}"
+        yield name, (expected, actual[value])
 
 
 def _tensors(named: Named, pattern: str) -> Iterator[tuple[str, tuple[Array, Array]]]:

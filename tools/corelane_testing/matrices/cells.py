@@ -13,7 +13,7 @@ from typing import Any
 
 from corelane.compression import PRECISIONS, SCHEMES
 from corelane.errors import CorelaneError, InputError
-from corelane.units import select_kinds
+from corelane.units import known_kinds, select_kinds
 from corelane_testing.compare import Gate, require_limits
 from corelane_testing.fixture_paths import folder_names
 
@@ -48,7 +48,9 @@ class Cell:
 
     @property
     def variant(self) -> str:
-        return self.precision + f"-{self.quantization}" * (self.quantization != UNQUANTIZED)
+        if self.quantization == UNQUANTIZED:
+            return self.precision
+        return f"{self.precision}-{self.quantization}"
 
     @property
     def name(self) -> str:
@@ -100,7 +102,10 @@ def _cells(table: dict[str, Any], root: Path) -> Iterator[Cell]:
         axes = settings["precisions"], settings["quantizations"], select_kinds(settings["units"])
         for precision, quantization, unit in dict.fromkeys(product(*axes)):
             yield Cell(
-                *(name, precision, quantization, unit),
+                model=name,
+                precision=precision,
+                quantization=quantization,
+                unit=unit,
                 source=_beside(root, source),
                 calls=calls,
                 decisions=settings["decisions"],
@@ -114,39 +119,34 @@ def _settings(given: Mapping[str, Any], outer: Mapping[str, Any], scope: str) ->
     for key, value in given.items():
         if key not in _SETTINGS:
             raise InputError(f"unknown key {scope}{key}; the keys are {', '.join(_SETTINGS)}")
-        if problem := _problem(key, value):
-            raise InputError(f"{scope}{key} must be {problem}; got {value!r}")
+        is_valid, wanted = _requirement(key, value)
+        if not is_valid:
+            raise InputError(f"{scope}{key} must be {wanted}; got {value!r}")
     settings = {**outer, **given, "max_error": {**outer["max_error"], **given.get("max_error", {})}}
     require_limits(**{f"{scope}max_error.{k}": v for k, v in settings["max_error"].items()})
-    for key in settings["max_error"].keys() - {*_CHOICES["precisions"], *_CHOICES["quantizations"]}:
-        try:
-            select_kinds([key])
-        except CorelaneError:
-            raise InputError(
-                f"{scope}max_error.{key} is no precision, quantisation or unit"
-            ) from None
+    axes = {*_CHOICES["precisions"], *_CHOICES["quantizations"], *known_kinds()}
+    if unknown := [key for key in settings["max_error"] if key not in axes]:
+        raise InputError(f"{scope}max_error.{unknown[0]} is no precision, quantisation or unit")
     return settings
 
 
-def _problem(key: str, value: Any) -> str | None:
-    match key, value:
-        case "max_error", _:
-            return (
-                None if isinstance(value, dict) else "a table of precisions, quantisations or units"
-            )
-        case "calls", _:
-            is_valid = isinstance(value, str) or (type(value) is int and value > 0)
-            return None if is_valid else "a count, or file.py:function"
-        case "timeout", _:
-            return (
-                None if type(value) in (int, float) and 0 < value < 1e6 else "a number of seconds"
-            )
-        case "precisions" | "quantizations", _:
-            is_valid = isinstance(value, list) and all(name in _CHOICES[key] for name in value)
-            return None if is_valid and value else f"a list of {', '.join(_CHOICES[key])}"
-        case _, list() if all(isinstance(name, str) for name in value):
-            return None if value or key == "decisions" else "a list of one or more units"
-    return "a list of names"
+def _requirement(key: str, value: Any) -> tuple[bool, str]:
+    """Whether the value will do, and what it must be."""
+    are_names = isinstance(value, list) and all(isinstance(name, str) for name in value)
+    match key:
+        case "max_error":
+            return isinstance(value, dict), "a table of precisions, quantisations or units"
+        case "calls":
+            is_count = type(value) is int and value > 0
+            return is_count or isinstance(value, str), "a count, or file.py:function"
+        case "timeout":
+            return type(value) in (int, float) and 0 < value < 1e6, "a number of seconds"
+        case "decisions":
+            return are_names, "a list of names"
+        case "units":
+            return are_names and bool(value), "a list of one or more units"
+    are_choices = are_names and bool(value) and set(value) <= set(_CHOICES[key])
+    return are_choices, f"a list of {', '.join(_CHOICES[key])}"
 
 
 def _limit(

@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from corelane.assets.output_files import write_text
 from corelane_testing.children import child, last_words
 from corelane_testing.matrices.cells import FULL, Cell
-from corelane_testing.reports.files import write_text
 
 FINISHED = ("passed", "failed")
 """Other cells were refused, crashed or timed out, and a rerun tries them again."""

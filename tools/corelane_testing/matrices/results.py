@@ -29,7 +29,8 @@ def describe(results: Results, title: str, skipped: int) -> Report:
     for cell, result in results:
         label = [cell.model, cell.variant, cell.unit]
         rows.append([*label, result["status"], *map(result.get, _FIGURES)])
-        problems += [[*label, result["message"]]] if result["message"] else []
+        if result["message"]:
+            problems.append([*label, result["message"]])
         text = ""
         if "worst" in result:
             report.facts.setdefault("devices", {})[cell.unit] = result["device"]

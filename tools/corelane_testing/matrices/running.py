@@ -14,13 +14,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from corelane.assets.files import replacing
+from corelane.assets.output_files import write_text
 from corelane.errors import AssetError, ExecutionError, InputError
 from corelane_testing.children import child, last_words
 from corelane_testing.fixtures import load_fixture, save_fixture
 from corelane_testing.matrices.cells import Cell, read_cells
 from corelane_testing.matrices.isolation import FINISHED, Workspace
 from corelane_testing.matrices.results import describe, to_junit
-from corelane_testing.reports.files import write_text
 from corelane_testing.reports.report import Report
 
 _PLUGIN = f"{__package__}.scheduling"
@@ -42,17 +42,19 @@ def run_matrix(
 
     `workers` and `machines` are pytest-xdist's `-n` and `--tx`. docs/matrix.md has the rest.
     """
-    cells, workspace = read_cells(Path(file)), Workspace(Path(output).resolve())
+    cells, workspace = read_cells(Path(file)), Workspace(Path(os.path.realpath(output)))
     try:
-        for cell in cells if fresh else ():
-            workspace.forget(cell)
+        if fresh:
+            for cell in cells:
+                workspace.forget(cell)
         pending = [c for c in cells if (workspace.result(c) or {}).get("status") not in FINISHED]
         if pending:
             _schedule(pending, workspace, _spread(workers, machines), on_progress)
         lost = {"status": "crashed", "message": "its worker died, or its model's file changed"}
         results = [(cell, workspace.result(cell) or lost) for cell in cells]
-        for cell in (cell for cell, result in results if zips and "bytes" in result):
-            _zip(cell, workspace)
+        for cell, result in results:
+            if zips and result["status"] in FINISHED:
+                _zip(cell, workspace)
     except OSError as error:
         raise AssetError(f"cannot use {error.filename or output}: {error.strerror}") from None
     report = describe(results, f"matrix {file}", len(cells) - len(pending))

@@ -15,7 +15,7 @@ import numpy as np
 from corelane import AIModelAsset
 from corelane.errors import ExecutionError, InputError, UnitUnavailableError
 from corelane.ir.dtypes import Array, raw_bytes
-from corelane.runtime import InferenceFunctionDescriptor
+from corelane.runtime import InferenceFunctionDescriptor, NDArrayDescriptor
 from corelane.runtime.arguments import conform, select_inputs
 from corelane.runtime.state import make_state
 from corelane.units import Buffer
@@ -55,19 +55,23 @@ def run_in_browser(
         if call.checked:
             desc = site.functions[call.entry_point]
             shapes = report["shapes"][str(number)]
-            groups = {"output": desc._outputs, "state": site.states}
-            outputs, state = (
-                {
-                    name: np.frombuffer(posted[f"{number}/{kind}/{i}"], d.dtype).reshape(
-                        shapes[kind][i]
-                    )
-                    for i, (name, d) in enumerate(group.items())
-                }
-                for kind, group in groups.items()
-            )
+            outputs = _received(posted, f"{number}/output", desc._outputs, shapes["output"])
+            state = _received(posted, f"{number}/state", site.states, shapes["state"])
             results[number] = replace(call, outputs=outputs, final_state=state)
     seconds = [ms / 1000 for ms in report["call_ms"]]
     return Run(report["device"], report["load_ms"] / 1000, seconds, results)
+
+
+def _received(
+    posted: Mapping[str, bytes],
+    folder: str,
+    declared: Mapping[str, NDArrayDescriptor],
+    shapes: list[list[int]],
+) -> dict[str, Array]:
+    return {
+        name: np.frombuffer(posted[f"{folder}/{index}"], tensor.dtype).reshape(shapes[index])
+        for index, (name, tensor) in enumerate(declared.items())
+    }
 
 
 class _Site:
@@ -107,9 +111,8 @@ class _Site:
     ) -> list[Array]:
         """Checked and narrowed, as for any unit."""
         states = [Buffer(self._state[name]) for name in desc.state_names]
-        return [
-            x.read() for x in conform(desc, [*states, *select_inputs(desc, inputs)])[len(states) :]
-        ]
+        arguments = conform(desc, [*states, *select_inputs(desc, inputs)])
+        return [x.read() for x in arguments[len(states) :]]
 
     def _tensors(self, state: Mapping[str, Array]) -> list[dict[str, Any] | None]:
         return [

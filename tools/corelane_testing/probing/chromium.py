@@ -27,5 +27,8 @@ def chromium_command(profile: Path) -> list[str]:
         )
     # As root it does not start with its sandbox.
     sandbox = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    extra = shlex.split(os.environ.get("CORELANE_CHROMIUM_FLAGS", ""))
+    try:
+        extra = shlex.split(os.environ.get("CORELANE_CHROMIUM_FLAGS", ""))
+    except ValueError as error:
+        raise UnitUnavailableError(f"CORELANE_CHROMIUM_FLAGS: {error}") from None
     return [program, "--headless", f"--user-data-dir={profile}", *_OFFLINE, *sandbox, *extra]

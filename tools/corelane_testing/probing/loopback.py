@@ -39,12 +39,9 @@ def serving(files: Mapping[str, Callable[[], bytes]], posted: dict[str, bytes]) 
         def _reply(self, body: bytes, suffix: str) -> None:
             self.send_response(HTTPStatus.OK)
             kind = _TYPES.get(suffix, "application/octet-stream")
-            for name, value in {
-                **_HEADERS,
-                "Content-Type": kind,
-                "Content-Length": len(body),
-            }.items():
-                self.send_header(name, str(value))
+            headers = {**_HEADERS, "Content-Type": kind, "Content-Length": str(len(body))}
+            for name, value in headers.items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)
 

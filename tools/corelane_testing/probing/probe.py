@@ -42,6 +42,8 @@ def probe(
         raise InputError(f"a browser runs the graph of the unit cpu, not of {unit}")
     if against and reference:
         raise InputError("the second reference is either a unit or files, not both")
+    if against == unit and not browser:
+        raise InputError(f"{unit} would always match itself: compare it with another unit")
     if rounds < 1:
         raise InputError(f"rounds must be at least 1, got {rounds}")
     asset, recording = _load(Path(fixture), inputs or {}, expected or {}, bool(reference))
@@ -68,7 +70,8 @@ def _load(
 ) -> tuple[AIModelAsset, Recording]:
     if inputs and not (path / ASSET_FILE).exists():
         asset = AIModelAsset.load(path)
-        entry = min(asset.program.functions, key=lambda name: name != "main", default="main")
+        names = asset.program.functions
+        entry = "main" if "main" in names else next(iter(names), "main")
         recording = Recording([RecordedCall(entry, {}, {}, {})], {})
     else:
         asset, recording = load_fixture(path)
@@ -107,7 +110,7 @@ def describe(
         facts,
         [f.measurement(name) for name, findings in found.items() for f in findings],
         [_side_by_side(found)],
-        [drift_plot(found)] * (len(run.results) > 1),
+        [drift_plot(found)] if len(run.results) > 1 else [],
     )
 
 
@@ -125,7 +128,7 @@ def _side_by_side(found: Mapping[str, list[Finding]]) -> Table:
 
     def cells(finding: Finding | None) -> list[object]:
         if not (finding and (metrics := finding.metrics)):
-            return [None, None, finding and False]
+            return [None, None, False if finding else None]
         return [metrics.max_error, metrics.relative_error, not finding.comparison.problem]
 
     keys = dict.fromkeys(key for findings in by_tensor for key in findings)

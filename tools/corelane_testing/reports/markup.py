@@ -30,7 +30,9 @@ def to_markdown(report: Report) -> str:
     blocks = [f"# {_escape(report.title)}", _escape(report.summary)]
     for table in filter(lambda table: table.rows, tables):
         rows = [_row(table.headings), "|---" * len(table.headings) + "|", *map(_row, table.rows)]
-        blocks += [f"## {_escape(table.title)}"] * bool(table.title) + ["\n".join(rows)]
+        if table.title:
+            blocks.append(f"## {_escape(table.title)}")
+        blocks.append("\n".join(rows))
     return "\n\n".join(blocks) + "\n"
 
 
