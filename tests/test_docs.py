@@ -1,29 +1,24 @@
-"""The manual's examples run, and its links and generated pages are current."""
+"""The manual's commands, links and generated pages are current. test_examples.py runs it."""
 
 import re
 
 import pytest
+from typer.main import get_command
 
+from corelane_cli.main import app
 from tests import api_reference, op_reference
-from tests.support import ROOT, run_python
+from tests.support import ROOT
 
 pytestmark = pytest.mark.unit_independent
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path):
-    """A page's blocks make one file: a test module if it defines tests, and else a script."""
-    code = "\n\n".join(examples(page))
-    (file := tmp_path / "test_page.py").write_text(code)
-    as_tests = ["-m", "pytest", "--compute-unit-kind", "all"] if "def test_" in code else []
-    done = run_python(*as_tests, file, cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_in_the_text_exist_with_their_flags(page):
+    for name, arguments in re.findall(r"`corelane ([\w-]+)([^`]*)`", page.read_text()):
+        flags = {flag for option in get_command(app).commands[name].params for flag in option.opts}
+        assert set(re.findall(r"(?<![\w-])-[\w-]+", arguments)) <= flags
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

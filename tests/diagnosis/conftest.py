@@ -1,13 +1,7 @@
-import os
-
 import pytest
 
 from corelane_testing import record
 from examples.keyword_spotter import build, stream
-from tests.support import ROOT
-
-# Where .ci/install-browser puts it.
-os.environ.setdefault("CORELANE_ORT_WEB", str(ROOT / "build/node_modules/onnxruntime-web"))
 
 
 @pytest.fixture(scope="session")

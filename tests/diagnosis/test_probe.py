@@ -11,13 +11,15 @@ import torch.nn.functional as F
 from corelane.errors import InputError, UnitUnavailableError
 from corelane_testing import probe, record
 from corelane_testing.probing.loopback import serving
+from tests.browser import ORT_WEB, SOFTWARE_GPU
 from tests.support import convert, module
 
 pytestmark = pytest.mark.unit_independent
 
-SOFTWARE_GPU = (
-    "--use-webgpu-adapter=swiftshader --use-angle=swiftshader --enable-unsafe-swiftshader"
-)
+
+@pytest.fixture(autouse=True)
+def _find_the_runtime(monkeypatch):
+    monkeypatch.setenv("CORELANE_ORT_WEB", ORT_WEB)
 
 
 def test_two_references_and_timings(spotter):
