@@ -196,17 +196,15 @@ NOT_EXPORTED = [
     Exempt(NO_EXPORT, "item", only="complex64"),
 ]
 
+POLYGAMMA = """polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
+    polygamma.polygamma_n_3 polygamma.polygamma_n_4
+    special.polygamma.special_polygamma_n_0"""
+
 BEYOND_FP16 = [
     Exempt(OVERFLOWS, "nn.functional.cosine_embedding_loss", only="bool"),
     Exempt(OVERFLOWS, "abs", only="complex64"),
     Exempt(OVERFLOWS, "dist linalg.vector_norm", only="float16"),
-    Exempt(
-        OVERFLOWS,
-        """polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
-        polygamma.polygamma_n_3 polygamma.polygamma_n_4
-        special.polygamma.special_polygamma_n_0""",
-        only="float32",
-    ),
+    Exempt(OVERFLOWS, POLYGAMMA, only="float32"),
     Exempt(OVERFLOWS, "__rpow__ matrix_exp pow", only="float32 bfloat16"),
     Exempt(OVERFLOWS, "nn.functional.soft_margin_loss", only="float32 float16 bfloat16"),
     Exempt(OVERFLOWS, "float_power", only="float32 float16 int32 bfloat16 uint8"),
@@ -217,13 +215,7 @@ BEYOND_FP16 = [
         "nn.functional.triplet_margin_loss nn.functional.triplet_margin_with_distance_loss",
         only="uint8",
     ),
-    Exempt(
-        MAGNIFIES,
-        """polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygamma_n_2
-        polygamma.polygamma_n_3 polygamma.polygamma_n_4
-        special.polygamma.special_polygamma_n_0""",
-        only="bfloat16",
-    ),
+    Exempt(MAGNIFIES, POLYGAMMA, only="bfloat16"),
     Exempt(MAGNIFIES, "nn.functional.multi_head_attention_forward", only="float16"),
     Exempt(MAGNIFIES, "grid_sampler_2d", only="float32 float16"),
     Exempt(MAGNIFIES, "grid_sampler_3d nn.functional.grid_sample", only="float32 float16 bfloat16"),
