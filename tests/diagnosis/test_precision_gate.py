@@ -52,8 +52,12 @@ def test_an_overflow_fails_as_not_finite():
     assert "not finite" in found["output 1 in PyTorch"]
 
 
+def test_an_empty_output_does_not_spoil_the_loss():
+    assert precision_gate(module(lambda x: (x[:0], x * 2)), torch.ones(2))
+
+
 def test_an_output_whose_size_changes():
-    model = module(lambda x: x[nn.functional.linear(x, torch.eye(4)) > 1.001])
+    model = module(lambda x: (x[nn.functional.linear(x, torch.eye(4)) > 1.001], x * 2))
     found = problems(precision_gate(model, torch.full([4], 1.002)))
     assert found["output 1 in PyTorch"] == "has shape [0], expected [4]"
 

@@ -214,11 +214,12 @@ def test_mlir_files(project):
         refused=f"{run_refused}\n// CHECK: not registered{GRAPH.replace('sin', 'x')}",
         wrong=f"{run}\n// CHECK: coreai.sin{GRAPH}",
         both=f"{run_raw} --check-prefix=OTHER\n// RAW: cos\n// OTHER: sin{GRAPH}",
+        slip=f"{run.replace('RUN:', 'run')}\n// Run corelane opt to see.\n// CHECK: @main{GRAPH}",
         unchecked=f"// RUN: corelane opt %s; touch ran{GRAPH}",
         foreign="// RUN: mlir-opt %s | FileCheck %s",
     )
     result = project.runpytest()
-    result.assert_outcomes(passed=3, failed=3)
+    result.assert_outcomes(passed=4, failed=3)
     result.stdout.fnmatch_lines(["*// RAW: cos", "*bad RUN line*", "*// CHECK: coreai.sin"])
     assert not (project.path / "ran").exists()
 

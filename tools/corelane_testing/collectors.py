@@ -9,11 +9,16 @@ import pytest
 
 from corelane_testing.selection import selected_units
 
+# A slip such as `// run corelane opt %s` counts too, or the file would silently not be a test.
+_RUN_LINE = re.compile(
+    r"^\s*//+\s*(?:RUN:|(?i:run)\b[ :;]*(?=.*\bcorelane opt .*%s))\s*(.*?)\s*$", re.MULTILINE
+)
+
 
 def run_lines(path: Path) -> list[str]:
     """The RUN lines of a file that is about Core AI. Other projects' lit tests are left alone."""
     text = path.read_text("utf-8-sig", errors="replace")
-    lines = re.findall(r"^\s*//\s*RUN:\s*(.*?)\s*$", text, re.MULTILINE)
+    lines = _RUN_LINE.findall(text)
     return lines if "coreai." in text or "corelane" in text else []
 
 

@@ -150,7 +150,8 @@ def _train(model: _Autocast, example: Any, loss_fn: Callable[[Any], torch.Tensor
 
 def _any_loss(outputs: Any) -> torch.Tensor:
     """The distance from fixed noise: a plain mean square is constant after a normalisation."""
-    floats = [y for y in tree_leaves(outputs) if torch.is_tensor(y) and y.is_floating_point()]
+    tensors = filter(torch.is_tensor, tree_leaves(outputs))
+    floats = [y for y in tensors if y.is_floating_point() and y.numel()]
     if not floats:
         raise InputError("the model has no float output to take a loss from")
     noise = torch.Generator().manual_seed(0)
