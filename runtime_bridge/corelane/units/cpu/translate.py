@@ -12,7 +12,7 @@ from corelane.ir.ops.base import INDICES
 from corelane.ir.types import spec_of
 from corelane.units.cpu.fused import FUSED
 from corelane.units.cpu.onnx_graph import NoKernelError
-from corelane.units.cpu.rules import RULES
+from corelane.units.cpu.rules import RULES, apply_rule
 from corelane.units.cpu.segment import Segment
 
 _HOLDS = {
@@ -40,7 +40,7 @@ def translate(g: Segment, op: ops.Op) -> None:
     errors = []
     for compute_dtype in _dtypes_to_try(op):
         try:
-            result = RULES[type(op)](g, *_operands(g, op, compute_dtype))
+            result = apply_rule(g, *_operands(g, op, compute_dtype))
             g.computed[op.result] = (
                 _narrow(g, result, dtype) if op.narrowed else g.cast(result, dtype)
             )

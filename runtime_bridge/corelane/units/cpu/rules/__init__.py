@@ -5,6 +5,6 @@ Where ONNX Runtime's kernel differs from the op, the rule says how, and makes up
 """
 
 from corelane.units.cpu.rules import arithmetic, compression, movement, reductions, windows  # noqa: F401
-from corelane.units.cpu.rules.table import RULES
+from corelane.units.cpu.rules.table import RULES, apply_rule
 
-__all__ = ["RULES"]
+__all__ = ["RULES", "apply_rule"]

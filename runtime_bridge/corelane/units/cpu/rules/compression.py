@@ -4,7 +4,6 @@ The operands of these ops differ in dtype, so their rules fetch them anew. An ex
 reader goes around is left out of the model.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,7 @@ from corelane.ir.types import spec_of
 from corelane.passes.rewrite import setting
 from corelane.units.compressed import Weight, is_weight, matrix_behind, weight_of
 from corelane.units.cpu.onnx_graph import NoKernelError, dtype_of
-from corelane.units.cpu.rules import arithmetic, movement  # noqa: F401 (their rules come first)
-from corelane.units.cpu.rules.table import RULES, Rule, rule
+from corelane.units.cpu.rules.table import rule, shortcut
 from corelane.units.cpu.segment import Segment
 from corelane.units.interpreter.compression import code_range, split_blocks
 
@@ -31,20 +29,6 @@ _BLOCK_SIZES = (128, 64, 32, 16)
 """Larger is faster, but activations are rounded by the same blocks."""
 
 _IN_FLOAT32, _IN_INT8 = 1, 4
-
-
-def _shortcut(*kinds: type[ops.Op]) -> Callable[[Rule], None]:
-    """Try a rule ahead of the op's own, which serves whenever this one gives `None`."""
-
-    def register(function: Rule) -> None:
-        def either(usual: Rule) -> Rule:
-            return lambda *operands: (
-                usual(*operands) if (made := function(*operands)) is None else made
-            )
-
-        RULES.update({kind: either(RULES[kind]) for kind in kinds})
-
-    return register
 
 
 def _floats(g: Segment, value: SSAValue) -> Any:
@@ -97,7 +81,7 @@ def lut_to_dense(g: Segment, *_: Any) -> Any:
     raise NoKernelError("its table must be constant floats, with vectors along the last axis")
 
 
-@_shortcut(ops.Dequantize, ops.BlockwiseShiftScale, ops.LutToDense, ops.Cast)
+@shortcut(ops.Dequantize, ops.BlockwiseShiftScale, ops.LutToDense, ops.Cast)
 def expand(g: Segment, *_: Any) -> Any:
     if not is_weight(g.op):
         return None
@@ -118,7 +102,7 @@ def _is_read_whole(g: Segment, value: SSAValue, weight: Weight, *, transposed: b
     return any(reads_whole(use.operation, use.index) for use in value.uses)
 
 
-@_shortcut(ops.GatherNd)
+@shortcut(ops.GatherNd)
 def look_up(g: Segment, table: Value, indices: Value) -> Any:
     source = g.op.operands[0].owner
     if not (isinstance(source, ops.Op) and is_weight(source) and g.shape(1)[-1] == 1):
@@ -149,7 +133,7 @@ def _rows(g: Segment, weight: Weight, chosen: Value | None) -> Any:
     return x if rows.lut is None else g("Gather", g.constant(rows.lut), g.cast(x, dtypes.int32))
 
 
-@_shortcut(ops.Matmul)
+@shortcut(ops.Matmul)
 def matmul(g: Segment, x: Value, y: Value) -> Any:
     if not (found := matrix_behind(g.op.operands[1])) or dtype_of(x) != dtypes.float32:
         return None

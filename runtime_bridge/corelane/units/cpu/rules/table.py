@@ -1,12 +1,14 @@
 """The table of rules, with those that fit on a line."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from onnx_ir import Value
 
 from corelane.ir import dtypes, ops
 from corelane.units.cpu.onnx_graph import dtype_of
+from corelane.units.cpu.segment import Segment
 
 Rule: TypeAlias = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
@@ -45,12 +47,24 @@ RULES: dict[type[ops.Op], Rule] = {
 }
 
 
-def rule(*kinds: type[ops.Op]) -> Callable[[R], R]:
+SHORTCUTS: dict[type[ops.Op], Rule] = {}
+"""Tried ahead of an op's rule, which serves whenever the shortcut gives `None`."""
+
+
+def _entering(table: dict[type[ops.Op], Rule], *kinds: type[ops.Op]) -> Callable[[R], R]:
     def register(function: R) -> R:
-        RULES.update(dict.fromkeys(kinds, function))
+        table.update(dict.fromkeys(kinds, function))
         return function
 
     return register
+
+
+rule, shortcut = partial(_entering, RULES), partial(_entering, SHORTCUTS)
+
+
+def apply_rule(g: Segment, *operands: Any) -> Any:
+    made = SHORTCUTS[kind](g, *operands) if (kind := type(g.op)) in SHORTCUTS else None
+    return RULES[kind](g, *operands) if made is None else made
 
 
 def is_float(x: Value) -> bool:
