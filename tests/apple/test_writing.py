@@ -163,3 +163,10 @@ async def test_without_the_extra_the_error_says_how_to_install_it(saved, monkeyp
     options = SpecializationOptions.from_preferred_compute_unit_kind("apple")
     with pytest.raises(UnitUnavailableError, match="pip install"):
         await AIModel.load(program.save_asset(saved).path, options)
+
+
+async def test_a_composite_in_float64_comes_back_with_all_its_digits(tmp_path):
+    norm, x = torch.nn.LayerNorm(2, eps=0.1).double(), torch.tensor([0.1, 0.4]).double()
+    asset = convert(norm, x, keep_64_bit=True).save_asset(tmp_path / "m.aimodel", format="apple")
+    (y,) = (await (await AIModel.load(asset.path)).load_function("main")({"input": x})).values()
+    np.testing.assert_allclose(y.numpy(), norm(x).detach(), rtol=1e-14)

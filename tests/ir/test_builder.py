@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from corelane import AIProgram
+from corelane.errors import IRError
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.resources import Resources
@@ -51,7 +52,7 @@ async def test_a_composite_has_one_graph_for_each_body_that_it_builds(scale):
 @pytest.mark.parametrize("unit", ["interpreter", "gpu"])
 async def test_a_number_reaches_the_kernel_of_a_built_in_composite(unit):
     def turns(x):
-        return b.stack([b.rope(x, offset=n) for n in (1, 2)])
+        return b.stack([b.rope(x, offset=n, dims=0) for n in (1, 2)])
 
     turned = await answer(turns, np.float32([[[1, 0]]]), unit)
     expected = [[np.cos(n), np.sin(n)] for n in (1, 2)]
@@ -61,6 +62,11 @@ async def test_a_number_reaches_the_kernel_of_a_built_in_composite(unit):
 @pytest.mark.parametrize("kind", [float, np.float32, np.float16, np.int8])
 async def test_numbers_with_no_tensor_beside_them_keep_their_values(kind):
     assert (await answer(lambda x: b.where(x > 0, kind(2), kind(3)))).tolist() == [2, 3]
+
+
+def test_pieces_of_different_ranks_are_refused():
+    with pytest.raises(IRError, match="ranks differ"):
+        build(lambda x: b.concatenate([x[None], x], 1), Spec.of(X))
 
 
 def test_a_freed_name_is_not_taken_for_the_weight_that_had_it():

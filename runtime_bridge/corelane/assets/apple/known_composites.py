@@ -31,7 +31,8 @@ def rebuild_known(
         return inline() if takes_settings else None
     arguments: dict[str, Any] = dict(zip(composite.input_names, operands, strict=True))
     arguments |= {key: value for key, value in composite.items if key != "version"}
-    if composite.attrs.get("version") != 1:
+    # Attributes are float32, which is not enough to rebuild a float64 body from.
+    if composite.attrs.get("version") != 1 or any(x.dtype == dtypes.float64 for x in operands):
         return inline()
     if composite.name == _ATTENTION and not _is_our_attention(operands, composite):
         return inline()

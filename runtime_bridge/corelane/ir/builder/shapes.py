@@ -137,7 +137,7 @@ def broadcast_arrays(*tensors: Tensor) -> list[Tensor]:
 
 def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     axis = normalize_axis(axis, tensors[0].ndim)
-    pieces = [x for x in tensors if x.shape[axis] != 0] or tensors[:1]
+    pieces = [x for x in tensors if x.shape[axis : axis + 1] != (0,)] or tensors[:1]
     if len(pieces) == 1:
         return pieces[0]
     # Apple's verifier wants the other sizes spelled alike, where one piece knows more of them.

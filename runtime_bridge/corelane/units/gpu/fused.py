@@ -63,7 +63,7 @@ def rope(input: mx.array, freqs: Any = None, offset: Any = 0, **attrs: Any) -> m
     width = input.shape[-1]
     return mx.fast.rope(
         input,
-        min(attrs.get("dims", width), width),
+        min(attrs.get("dims") or width, width),
         traditional=attrs.get("interleaved", False),
         base=attrs.get("base", 1e4) if freqs is None else None,
         scale=attrs.get("scale", 1.0),
