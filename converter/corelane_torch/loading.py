@@ -34,7 +34,7 @@ def load_source(source: str) -> Source:
     if source.endswith(".py"):
         raise ConversionError(f"name the function that builds the model, as in {source}:build")
     path = _existing(source)
-    with _reporting(f"{path} is not a program saved by torch.export.save"):
+    with reporting(f"{path} is not a program saved by torch.export.save"):
         return Source(torch.export.load(path))
 
 
@@ -47,19 +47,19 @@ def _existing(file: str) -> Path:
 def _from_function(path: Path, name: str) -> Source:
     # As for a script, so that the file can import its neighbours.
     sys.path.insert(0, str(path.resolve().parent))
-    with _reporting(f"{path} failed"):
+    with reporting(f"{path} failed"):
         namespace = runpy.run_path(str(path), run_name="__corelane_source__")
     if not callable(namespace.get(name)):
         raise ConversionError(f"{path} has no function {name!r}")
-    with _reporting(f"{path}:{name} failed"):
+    with reporting(f"{path}:{name} failed"):
         built = namespace[name]()
 
-    with _reporting(f"torch.export failed on {path}:{name}"), torch.no_grad():
+    with reporting(f"torch.export failed on {path}:{name}"), torch.no_grad():
         match built:
             case ExportedProgram():
                 return Source(built)
             case (torch.nn.Module() as model, inputs, *rest) if len(rest) <= 1:
-                args, kwargs = _arguments(inputs)
+                args, kwargs = split_arguments(inputs)
                 shapes = rest[0] if rest else None
                 return Source(
                     torch.export.export(model, args, kwargs, dynamic_shapes=shapes), model
@@ -69,19 +69,21 @@ def _from_function(path: Path, name: str) -> Source:
     raise ConversionError(f"{path}:{name} must return {_EXPECTED}; got {type(built).__name__}")
 
 
-def _arguments(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def split_arguments(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(inputs, Mapping):
         return (), dict(inputs)
     return (tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)), {}
 
 
 @contextmanager
-def _reporting(what: str) -> Iterator[None]:
+def reporting(what: str) -> Iterator[None]:
     """Turn a failure into one message, without the traceback that torch logs beside it."""
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         yield
+    except SystemExit as error:  # Else `sys.exit(0)` would pass for a check that succeeded.
+        raise ConversionError(f"{what}: it called sys.exit({error.code!r})") from error
     except Exception as error:
         raise ConversionError(f"{what}: {first_line(error)}") from error
     finally:

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
-import anyio
-
 from corelane.ir.dtypes import Array
 from corelane.program import AIProgram
 from corelane.runtime import AIModel, Placement
+from corelane.runtime.scheduler import run_blocking
 from corelane.units.neural_engine.hazards import Hazard, Linter
 from corelane.units.neural_engine.unit import NeuralEngineUnit
 
@@ -20,5 +19,5 @@ def lint_function(
     if arguments is not None:
         inputs, state = arguments[0], function.make_state(arguments[1])
         linter.check_arguments({**inputs, **{key: array.numpy() for key, array in state.items()}})
-        anyio.run(function, inputs, state)
+        run_blocking(lambda: function(inputs, state))
     return function.placement, linter.hazards

@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import anyio
-
 from corelane.errors import InputError, UnitUnavailableError
 from corelane.ir.location import Location, location_of
 from corelane.ir.module import Module
 from corelane.ir.ops import Invoke
 from corelane.program import AIProgram
 from corelane.runtime import AIModel, Placement, SpecializationOptions
+from corelane.runtime.scheduler import run_blocking
 from corelane.summary import op_label
 from corelane.units import Executable, Settings, Unit, load_unit
 from corelane.units.tracing import Span, Tracer
@@ -121,7 +120,7 @@ def profile(
         return times
 
     try:
-        times = anyio.run(ends)
+        times = run_blocking(ends)
         spans = [span for span in tracer.finish() if span.start >= times[0]]
     finally:
         model.close()

@@ -249,3 +249,9 @@ def test_a_flipped_value_in_an_npz_file_is_reported(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"\7\7\7", b"\7\6\7", 1))
     with pytest.raises(AssetError, match=r"in\.npz .*CRC"):
         read_npz(path)
+
+
+def test_saving_into_a_loop_of_links_is_refused(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(AssetError, match="cannot save"):
+        weighted([1.0]).save_asset(tmp_path / "loop" / "asset")

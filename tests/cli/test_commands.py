@@ -117,6 +117,7 @@ def test_replay_fails_on_a_mismatch(corelane, tmp_path):
 
 MODELS = """
 import torch
+def exits(): raise SystemExit(0)
 def raises(): raise OSError("no such checkpoint")
 def number(): return 3
 def misfit(): return torch.nn.Linear(2, 2), torch.ones(3)
@@ -137,6 +138,7 @@ def random(): return torch.nn.Dropout(), torch.ones(3)
         ("convert models.py -o out", "name the function"),
         ("convert models.py:absent -o out", "has no function 'absent'"),
         ("convert models.py:raises -o out", "OSError: no such checkpoint"),
+        ("check models.py:exits", "models.py:exits failed: it called sys.exit(0)"),
         ("convert models.py:number -o out", "must return a module and its example inputs"),
         ("convert models.py:misfit -o out", "torch.export failed on models.py:misfit"),
         ("check models.py:random", "aten.dropout.default"),

@@ -55,3 +55,8 @@ def test_a_dynamic_input_must_be_given(tmp_path):
     done = CliRunner().invoke(app, ["profile", str(program.save_asset(tmp_path / "m").path)])
     assert isinstance(done.exception, InputError)
     assert "'input' has a dynamic size: give --inputs" in str(done.exception)
+
+
+@pytest.mark.unit_independent
+async def test_it_works_within_an_event_loop():
+    assert profile(convert(MODEL, X), {"input": X}, calls=1).by_op()

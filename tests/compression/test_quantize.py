@@ -168,3 +168,13 @@ async def test_accuracy_can_be_measured_inside_an_event_loop(original):
 def test_only_programs_with_the_same_outputs_are_compared(original):
     with pytest.raises(CompressionError, match=r"outputs differ: \['linear_2'\] and \['neg'\]"):
         measure_accuracy(original, convert(lambda ids: -ids, IDS), {"ids": IDS})
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+def test_the_largest_half_precision_weights_stay_finite(scheme):
+    weight = np.resize(np.float16([65504, -65504, 1]), (2, 32))
+    encoded = BY_NAME[scheme].encode(weight, (1,), 32)
+    expanded = encoded.codes.astype(np.float16) * encoded.parameters
+    # Of the two signs, one has a code fewer: in int4, 7 against 8.
+    assert np.isfinite(expanded).all()
+    assert (np.abs(expanded[0, :2]) >= np.float16(65504 * 7 / 8)).all()

@@ -144,3 +144,12 @@ async def test_norms_of_data_far_from_zero():
         nn.Identity(), module(lambda x: (F.layer_norm(x + x, (64,)), F.group_norm(x, 2)))
     )
     await validate_numerical_output(model=model, input=torch.randn(2, 4, 64) + 100)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [(1e9, torch.float32), (4096, torch.float16), (4096, torch.bfloat16)],
+)
+async def test_a_histogram_of_one_large_number(value, dtype):
+    x = torch.full((3,), value, dtype=dtype)
+    await validate_numerical_output(model=module(lambda x: x.histc(5)), x=x)

@@ -20,7 +20,7 @@ from corelane_testing.reports.report import Measurement, Report
 from corelane_testing.sessions import session
 from corelane_testing.sources import Arguments, convert, load, load_function, model_and_inputs
 from corelane_torch.decompose import first_line
-from corelane_torch.loading import _arguments
+from corelane_torch.loading import split_arguments
 
 _FULL = "float32"
 _VANISHING = 1e-5
@@ -55,7 +55,7 @@ def precision_gate(
     for name, weight in model.named_parameters():
         if weight.is_floating_point() and weight.dtype != torch.float32:
             raise InputError(f"master weights must be float32, but {name} is {weight.dtype}")
-    example = tuple(inputs) if isinstance(inputs, Arguments) else _arguments(inputs)
+    example = tuple(inputs) if isinstance(inputs, Arguments) else split_arguments(inputs)
     half = str(dtype).removeprefix("torch.")
     try:
         full, low = (

@@ -21,7 +21,7 @@ from corelane_testing.recording import RecordedCall, Recording
 from corelane_testing.reference import EagerCall, Recorder
 from corelane_torch import TorchConverter
 from corelane_torch.decompose import first_line
-from corelane_torch.loading import Source, _arguments, _reporting, load_source
+from corelane_torch.loading import Source, load_source, reporting, split_arguments
 
 
 class Arguments(NamedTuple):
@@ -45,7 +45,7 @@ class Converted:
         if isinstance(calls, int):
             return repeat(EagerCall("main", *self.example), calls)
         given = _call_inputs(calls) if isinstance(calls, str) else calls
-        return (EagerCall("main", *_arguments(inputs)) for inputs in given)
+        return (EagerCall("main", *split_arguments(inputs)) for inputs in given)
 
     def run(self, calls: Iterable[EagerCall]) -> Iterator[RecordedCall]:
         done = 0
@@ -82,9 +82,11 @@ def load(source: Any) -> Source:
             return Source(source, copy.deepcopy(source.module()))
         case (torch.nn.Module() as model, inputs, *shapes) if len(shapes) <= 1:
             model = copy.deepcopy(model)
-            with _reporting("torch.export failed"), torch.no_grad():
+            with reporting("torch.export failed"), torch.no_grad():
                 dynamic = shapes[0] if shapes else None
-                exported = torch.export.export(model, *_arguments(inputs), dynamic_shapes=dynamic)
+                exported = torch.export.export(
+                    model, *split_arguments(inputs), dynamic_shapes=dynamic
+                )
             return Source(exported, model)
     raise InputError(
         "a source is a .pt2 file, file.py:function, an ExportedProgram, or a module and its "
@@ -105,7 +107,7 @@ def load_function(reference: str) -> Any:
         raise InputError(f"expected file.py:function, of a file that exists; got {reference}")
     # As for a script, so that the file can import its neighbours.
     sys.path.insert(0, str(Path(file).resolve().parent))
-    with _reporting(f"{file} failed"):
+    with reporting(f"{file} failed"):
         function = runpy.run_path(file, run_name="__corelane_source__").get(name)
     if not callable(function):
         raise InputError(f"{file} has no function {name!r}")

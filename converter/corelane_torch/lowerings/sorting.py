@@ -146,7 +146,10 @@ def histc(x: Tensor, bins: int, min: float, max: float) -> Tensor:
     margin = (low == high).astype(values.dtype)
     low, high = low - margin, high + margin
     inside = (values >= low) & (values <= high)
-    index = b.where(inside, (values - low) * bins / (high - low), 0).astype(dtypes.int32)
+    # A large constant swallows the margin, which torch keeps except in half precision.
+    lone_bin = 0 if values.dtype in dtypes.HALF else bins // 2
+    position = b.where(low < high, (values - low) * bins / (high - low), lone_bin)
+    index = b.where(inside, position, 0).astype(dtypes.int32)
     empty, ones = b.full([bins], 0, dtypes.int32), inside.astype(dtypes.int32)
     counts = b.put_along_axis(empty, b.minimum(index, bins - 1), ones, 0, combine="add")
     return counts.astype(x.dtype)

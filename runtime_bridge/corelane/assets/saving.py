@@ -1,5 +1,6 @@
 """Saving an asset of either format in place of an earlier one, and of nothing else."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,8 @@ def saving(path: Path) -> Iterator[Path]:
     try:
         if path.exists() and not _holds_only_an_asset(path):
             raise AssetError(f"{path} exists and is not just an asset, so it was left alone")
-        with replacing(path.resolve()) as draft:
+        # `Path.resolve` raises no OSError for a loop of links.
+        with replacing(Path(os.path.realpath(path))) as draft:
             yield draft
     except OSError as error:
         raise AssetError(f"cannot save {path}: {error.strerror or error}") from None

@@ -3,11 +3,9 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import anyio
 import numpy as np
 from xdsl.ir import Block
 
@@ -20,6 +18,7 @@ from corelane.ir.module import Module, ops_of
 from corelane.program import AIProgram
 from corelane.runtime import AIModel
 from corelane.runtime.ndarray import to_numpy
+from corelane.runtime.scheduler import run_blocking
 from corelane.units import Call, Executable, Placement, Settings
 from corelane.units.dataflow import dataflow
 from corelane.units.interpreter.unit import InterpreterUnit, interpreted
@@ -110,9 +109,7 @@ def _call(
     # A cache has become half precision.
     halves = {k: v.dtype for k, v in function.desc._states.items() if v.dtype in dtypes.HALF}
     initial = {k: to_numpy(v).astype(halves[k]) if k in halves else v for k, v in state.items()}
-    # On a thread of its own, as the caller's may be running an event loop already.
-    with ThreadPoolExecutor(1) as thread:
-        outputs = thread.submit(anyio.run, function, inputs, function.make_state(initial)).result()
+    outputs = run_blocking(lambda: function(inputs, function.make_state(initial)))
     return {key: array.numpy() for key, array in outputs.items()}
 
 

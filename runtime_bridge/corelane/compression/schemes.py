@@ -58,11 +58,12 @@ class Linear:
 
     def _fit(self, rows: Array) -> tuple[Array, Array, Array]:
         x, limit = rows.astype(np.float32), 2 ** (dtypes.bits(self.dtype) - 1)
-        smallest = float(ml_dtypes.finfo(rows.dtype).smallest_subnormal)
+        floats = ml_dtypes.finfo(rows.dtype)
+        bounds = float(floats.smallest_subnormal), float(floats.max) / limit
 
         def attempt(wanted: Array) -> tuple[Array, Array, Array]:
             # The codes must suit the scale as it will be stored.
-            scale = np.copysign(np.maximum(np.abs(wanted), smallest), wanted).astype(rows.dtype)
+            scale = np.copysign(np.clip(np.abs(wanted), *bounds), wanted).astype(rows.dtype)
             step = scale.astype(np.float32)[:, None]
             codes = np.clip(np.rint(x / step), -limit, limit - 1)
             noise = codes * step - x

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -23,6 +24,18 @@ def run_in_turn(work: Callable[[], T], states: Iterable[Shared]) -> T:
     (job := Job(work, over.set, nothing)).submit(states)
     over.wait()
     return job.take_result()
+
+
+def run_blocking(main: Callable[[], Awaitable[T]]) -> T:
+    """`anyio.run`, even where an event loop is running already, as in a notebook."""
+    try:
+        anyio.lowlevel.current_token()
+    except anyio.NoEventLoopError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(anyio.run, main).result()
+    return anyio.run(main)
 
 
 async def run_in_thread(
