@@ -10,10 +10,10 @@ from torch.fx import Node
 
 from corelane.errors import ConversionError
 from corelane.ir import builder as b
-from corelane.ir import dtypes, ops
+from corelane.ir import dtypes
 from corelane.ir.builder.composites import define_composite
 from corelane.ir.builder.core import current, size_vector
-from corelane.ir.types import MetalBufferType, spec_of
+from corelane.ir.builder.metal import launch_kernel
 from corelane_torch.decompose import trace
 from corelane_torch.graph_lowering import GraphLowering
 from corelane_torch.lowerings.common import as_tensors
@@ -77,18 +77,7 @@ def metal_lowering(kernel: TorchMetalKernel, graphs: GraphLowering) -> Lowering:
 
         results = dict(zip(kernel.result_names, map(b.Tensor, graph.returned), strict=True))
         source = _source(kernel, {**inputs, **results}, body, helpers)
-        insert = current().insert
-        buffers = [
-            insert(ops.ToMetalBuffer.assemble([x.value], [MetalBufferType(x.spec)]))[0]
-            for x in given
-        ]
-        values = [x.value for x in (*buffers, *launch.values())]
-        types = [MetalBufferType(spec_of(value)) for value in graph.returned]
-        op = ops.MetalKernel.of(graph.header.name, values, types).with_source(kernel.name, source)
-        return [
-            insert(ops.FromMetalBuffer.assemble([result.value], [plain.type]))[0]
-            for result, plain in zip(insert(op), graph.returned, strict=True)
-        ]
+        return launch_kernel(kernel.name, source, graph, list(operands.values()))
 
     return Lowering(lower)
 

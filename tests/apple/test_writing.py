@@ -9,7 +9,8 @@ import torch
 from torch.export import Dim
 
 from corelane import AIModelAsset
-from corelane.assets.apple import bridge
+from corelane.assets import files
+from corelane.assets.apple import bridge, folder
 from corelane.errors import AssetError, InputError, UnitUnavailableError
 from corelane.runtime import AIModel, SpecializationOptions
 from corelane_torch import TorchConverter
@@ -97,6 +98,25 @@ def test_a_lost_or_stale_initial_state_is_refused(tmp_path):
         AIModelAsset.load(tmp_path / "other.aimodel")
     assert save(counter(Counter(0.0)), tmp_path / "m.aimodel").initial_state_path is None
     assert AIModelAsset.load(tmp_path / "m.aimodel")._module.initial_state == {}
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"), [((files, "_swap"), 2), ((folder.shutil, "copyfile"), 3)]
+)
+def test_a_save_that_is_cut_short_leaves_an_asset_with_its_own_state(
+    tmp_path, monkeypatch, step, expected
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    save(counter(Counter(2.0)), path := tmp_path / "m.aimodel")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(*step, interrupt)
+        save(counter(Counter(3.0)), path)
+    (values,) = AIModelAsset.load(path)._module.initial_state.values()
+    assert (values == expected).all()
+    save(counter(Counter(3.0)), path)
+    assert sorted(p.name for p in tmp_path.iterdir()) == ["m.aimodel", "m.initial_state.npz"]
 
 
 def test_a_metal_kernel_keeps_its_source_and_its_reference(tmp_path):

@@ -1,6 +1,7 @@
 """An `.aimodel` on disk: its hash, and the initial state that has to lie beside it."""
 
 import hashlib
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from corelane.assets.apple.writer import write
 from corelane.assets.files import map_file, map_member
 from corelane.assets.formats import initial_state_path
 from corelane.assets.npz import as_declared, read_npz, write_npz
+from corelane.assets.output_files import require_replaceable, writing
 from corelane.assets.saving import APPLE_PROGRAM, saving
 from corelane.errors import AssetError, IRError
 from corelane.ir.dtypes import Array, raw_bytes
@@ -29,12 +31,25 @@ def save_folder(module: Module, path: Path) -> None:
     """The asset notes a hash of each initial value, so a lost or stale file is never silent."""
     if path.suffix != SUFFIX:
         raise AssetError(f"cannot save {path}: in Apple's format, its name must end in {SUFFIX}")
-    marks = {name: {STATE_MARK: _digest(values)} for name, values in module.initial_state.items()}
+    digests = {name: _digest(values) for name, values in module.initial_state.items()}
+    marks = {name: {STATE_MARK: digest} for name, digest in digests.items()}
+    beside, pending = initial_state_path(path), _pending_state_path(path, digests)
     with _saving(path) as draft:
         write(module, made := draft.with_suffix(SUFFIX), marks)
         made.rename(draft)
-        if marks:
-            write_npz(module.initial_state, initial_state_path(path))
+        if digests:
+            require_replaceable(beside)
+            write_npz(module.initial_state, pending)
+    if digests:
+        with writing(beside) as draft:
+            shutil.copyfile(pending, draft)
+        pending.unlink(missing_ok=True)
+
+
+def _pending_state_path(asset: Path, digests: dict[str, str]) -> Path:
+    """Two paths cannot change in one step, so a new initial state waits here for its asset."""
+    tag = hashlib.sha256(repr((asset.name, sorted(digests.items()))).encode()).hexdigest()
+    return asset.with_name(f".corelane-{tag[:16]}.npz")
 
 
 def save_file(module: Module, path: Path) -> None:
@@ -69,7 +84,10 @@ def load(path: Path) -> Module:
     except (ValueError, AppleError) as error:
         raise AssetError(f"{file} is damaged: {error}") from None
     if digests:
-        _read_initial_state(module, digests, initial_state_path(path))
+        pending = _pending_state_path(path, digests)
+        _read_initial_state(
+            module, digests, pending if pending.exists() else initial_state_path(path)
+        )
     # Apple's converter spells many things its own way, and units look for ours.
     run_passes(module, PIPELINE)
     return module
