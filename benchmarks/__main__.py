@@ -57,6 +57,7 @@ def main() -> None:
 
     contenders.print_headings("What", "Measured", "Target", "")
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["CORELANE_CACHE_DIR"] = str(Path(scratch, "cache"))
         suite = Suite(given.rounds, given.threads, Path(scratch), given.peer_files)
         for name in given.sections or SECTIONS:
             for row in rows(name, suite):

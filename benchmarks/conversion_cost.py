@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -57,6 +58,7 @@ def _cost(layers: int, width: int) -> tuple[float, int]:
 def _convert_and_load(exported: torch.export.ExportedProgram) -> None:
     (program := TorchConverter().add_exported_program(exported).to_coreai()).optimize()
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["CORELANE_CACHE_DIR"] = str(Path(folder, "cache"))
         path = program.save_asset(Path(folder, "model.aimodel")).path
         asyncio.run(AIModel.load(path, SpecializationOptions.cpu_only()))
 

@@ -5,6 +5,10 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
 from benchmarks import contenders, peers
 from benchmarks.contenders import Contender
 from benchmarks.suite import ENCODERS, Row, Suite, at_least
@@ -30,20 +34,36 @@ def against_the_faster_peer(
     return row._replace(measured=measured), speedups[faster].ratio
 
 
+def arithmetic_of(workload: Workload) -> int:
+    """The floating-point operations in its matrix products and convolutions."""
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        workload.model(**workload.inputs)
+    return counter.get_total_flops()
+
+
+def bare_products() -> Workload:
+    """Nothing but matrix products, of a size at which they run fastest."""
+    layers = [torch.nn.Linear(512, 512, bias=False) for _ in range(8)]
+    return Workload(torch.nn.Sequential(*layers), {"input": torch.randn(1536, 512)})
+
+
 def encoders(suite: Suite) -> Iterator[Row]:
-    ratios = []
+    ratios, ceilings, bare = [], [], bare_products()
+    products = contenders.on_unit(bare, contenders.save(bare, suite.scratch / "bare"), suite.cpu)
     for name in ENCODERS:
         workload = WORKLOADS[name]()
         ours = contenders.on_unit(workload, suite.asset(name), suite.cpu)
         runs = {"cpu": ours, **on_peers(suite, name, workload)}
         contenders.check_answers(runs, contenders.eager(workload)())
-        row, ratio = against_the_faster_peer(
-            f"`cpu`, {name}", take_turns(runs, 2 * suite.rounds), 1
-        )
+        seconds = take_turns(runs | {"products": products}, 2 * suite.rounds)
+        row, ratio = against_the_faster_peer(f"`cpu`, {name}", seconds, 1)
+        share = arithmetic_of(workload) / arithmetic_of(bare)
+        at_best = seconds | {"cpu": [share * one for one in seconds["products"]]}
         ratios.append(ratio)
-        yield row
-    mean = statistics.geometric_mean(ratios)
-    yield Row("their geometric mean", f"{mean:.2f}x", "≥ 1.1x", mean >= 1.1)
+        ceilings.append(against_the_faster_peer(name, at_best, 1)[1])
+        yield row._replace(measured=f"{row.measured}; ceiling {ceilings[-1]:.2f}x")
+    mean, ceiling = map(statistics.geometric_mean, (ratios, ceilings))
+    yield Row("their geometric mean", f"{mean:.2f}x; ceiling {ceiling:.2f}x", "≥ 1.1x", mean >= 1.1)
 
 
 def loading(suite: Suite) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """One step of the decoder on `cpu`, with 128 tokens in its cache."""
 
 import asyncio
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -112,7 +113,8 @@ def _seconds_a_step(step: Contender) -> float:
 def peak_memory(suite: Suite) -> Iterator[Row]:
     asset = suite.asset(DECODER)
     command = [sys.executable, "-c", PEAK_MEMORY, str(asset)]
-    state, kibibytes = map(int, subprocess.check_output(command).split())
+    first_load = os.environ | {"CORELANE_CACHE_DIR": str(suite.scratch / "empty cache")}
+    state, kibibytes = map(int, subprocess.check_output(command, env=first_load).split())
     limit = 1.3 * (AIModelAsset.load(asset)._module.resources.nbytes + state) + 200e6
     peak = 1024 * kibibytes
     what = "peak memory, decoding 1,024 tokens without torch"

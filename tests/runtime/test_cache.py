@@ -140,7 +140,7 @@ def flip(path, position):
     path.write_bytes(data)
 
 
-@pytest.mark.parametrize("name", ["weights.safetensors", "graph.json"])
+@pytest.mark.parametrize("name", ["weights.safetensors", "graph.json", "manifest.json"])
 @pytest.mark.parametrize("is_cached", [False, True])
 async def test_a_damaged_asset_is_refused_and_never_kept(asset, folder, name, is_cached):
     if is_cached:
@@ -155,7 +155,7 @@ async def test_a_damaged_asset_is_refused_and_never_kept(asset, folder, name, is
     "damage",
     [
         lambda entry: flip(entry, 5),
-        lambda entry: flip(entry, -36),
+        lambda entry: flip(entry, -30),
         lambda entry: entry.write_bytes(entry.read_bytes()[:100]),
         lambda entry: entry.write_bytes(b""),
         lambda entry: shutil.rmtree(entry.parent),

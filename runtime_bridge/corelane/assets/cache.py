@@ -17,6 +17,7 @@ from typing import Self
 
 import numpy as np
 import platformdirs
+import xxhash
 
 from corelane.assets.files import map_file
 from corelane.errors import InputError
@@ -28,7 +29,7 @@ _OURS = re.compile(r"[0-9a-f]{64}\.compiled(\.[0-9a-f]+)?")
 """An entry, or a draft of one. Nothing else in the folder is ever deleted."""
 
 _ALIGNMENT = 64
-_HASH_SIZE, _LENGTH_SIZE = 32, 8
+_HASH_SIZE, _LENGTH_SIZE = 16, 8
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Cache:
         except OSError:
             return None
         body, digest = data[:-_HASH_SIZE], data[-_HASH_SIZE:].tobytes()
-        (expected := hashlib.sha256(key.encode())).update(body.data)
+        (expected := xxhash.xxh3_128(key.encode())).update(body.data)
         if expected.digest() != digest:
             return None
         with suppress(OSError):
@@ -68,7 +69,7 @@ class Cache:
         chunks = list(_chunks(parts, shared))
         if sum(map(len, chunks)) + _HASH_SIZE > self.most_bytes:
             return
-        path, digest = self._path(key), hashlib.sha256(key.encode())
+        path, digest = self._path(key), xxhash.xxh3_128(key.encode())
         draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -37,17 +37,22 @@ class Format:
         text = json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=2)
         (folder / MANIFEST).write_bytes(text.encode() + b"\n")
 
-    @contextmanager
-    def reading(self, path: Path, find: Finder) -> Iterator[tuple[Any, dict[str, Array]]]:
-        """The manifest and each file's bytes, to decode while they are hashed.
-
-        A damaged file is reported on the way out, in place of whatever its decoding raised.
-        """
+    def unchecked(self, path: Path, find: Finder) -> tuple[Any, dict[str, Array]]:
+        """The manifest, and each file's bytes, which may be damaged."""
 
         def read(name: str) -> Array:
             if (data := find(name)) is None:
                 raise AssetError(f"{path} is not a whole {self.name}: it has no {name}")
             return data
+
+        return self._decode(path, read(MANIFEST)), {name: read(name) for name in self.files}
+
+    @contextmanager
+    def reading(self, path: Path, find: Finder) -> Iterator[tuple[Any, dict[str, Array]]]:
+        """The same, to decode while they are hashed.
+
+        A damaged file is reported on the way out, in place of whatever its decoding raised.
+        """
 
         def require_as_recorded(name: str, found: dict[str, Any]) -> None:
             recorded = manifest["files"].get(name)
@@ -56,8 +61,7 @@ class Format:
                     f"{path}: {name} is damaged: it does not match its recorded size and hash"
                 ) from None
 
-        manifest = self._decode(path, read(MANIFEST))
-        files = {name: read(name) for name in self.files}
+        manifest, files = self.unchecked(path, find)
         for name, data in files.items():
             require_as_recorded(name, {"size": data.size})
         in_blocks = [name for name in files if OF_BLOCKS in manifest["files"][name]]

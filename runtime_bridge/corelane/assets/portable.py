@@ -1,11 +1,10 @@
 """The portable asset: a manifest, the graphs and the weights, as a folder or as one file."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from corelane.assets import graph_json
 from corelane.assets.archive import read_archive, write_archive
@@ -20,8 +19,6 @@ from corelane.ir.limits import require_within
 from corelane.ir.module import Module
 from corelane.ir.resources import Resources
 from corelane.ir.verify import verify
-
-T = TypeVar("T")
 
 _INITIAL_STATE = "initial_state/"
 
@@ -56,17 +53,16 @@ def _require_weights(module: Module) -> None:
 
 @dataclass
 class Contents:
-    """An asset's mapped files, each decoded when it is first asked for."""
+    """An asset's mapped files."""
 
     path: Path
-    hashes: dict[str, Any]
-    graph: Array
-    weights: Array
+    manifest: dict[str, Any]
+    files: dict[str, Array]
 
     @cached_property
     def _arrays(self) -> dict[str, Any]:
         try:
-            return read_weights(self.weights)
+            return read_weights(self.files[WEIGHTS])
         except (ValueError, OverflowError) as error:
             raise AssetError(f"{self.path}: {WEIGHTS} is invalid: {error}") from None
 
@@ -78,8 +74,8 @@ class Contents:
     def decode(self) -> Module:
         weights = {k: v for k, v in self._arrays.items() if not k.startswith(_INITIAL_STATE)}
         try:
-            require_within(self.graph.size, limits.MOST_GRAPH_BYTES, "bytes")
-            module = graph_json.decode(self.graph.tobytes())
+            require_within(self.files[GRAPH].size, limits.MOST_GRAPH_BYTES, "bytes")
+            module = graph_json.decode(self.files[GRAPH].tobytes())
             module.resources, module.initial_state = Resources(weights), self.initial_state
             verify(module)
         except ValueError as error:
@@ -88,17 +84,25 @@ class Contents:
         return module
 
 
+def peek(path: Path) -> Contents | None:
+    """The files, unchecked, if they are all there."""
+    try:
+        return Contents(path, *ASSET.unchecked(path, _finder(path)))
+    except AssetError:
+        return None
+
+
 def load(path: Path) -> Module:
-    return read(path, Contents.decode)
+    return read(path)[0]
 
 
-def read(path: Path, use: Callable[[Contents], T]) -> T:
-    """What `use` makes of the files while they are hashed, if they then turn out to be whole."""
+def read(path: Path) -> tuple[Module, Contents]:
+    """The program and the files that it came from, once they are found whole."""
     while True:
         before = _identity(path)
         try:
-            with ASSET.reading(path, _finder(path)) as (manifest, files):
-                return use(Contents(path, manifest["files"], files[GRAPH], files[WEIGHTS]))
+            with ASSET.reading(path, _finder(path)) as found:
+                return (contents := Contents(path, *found)).decode(), contents
         except AssetError:
             # Unless a save swapped the asset between one file and the next.
             if _identity(path) == before:

@@ -1,71 +1,50 @@
 """Loading an asset from what an earlier load left in the cache, without decoding its graphs."""
 
-import hashlib
 import json
 import platform
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Generic, TypeVar
 
+import xxhash
 from xdsl.ir import Block
 
 from corelane.assets import formats, graph_json, portable
 from corelane.assets.cache import Cache, as_part
-from corelane.assets.portable import Contents
+from corelane.assets.manifest import WEIGHTS
 from corelane.ir import ops
 from corelane.ir.module import Module
 from corelane.units.base import CachingUnit, Executable, Parts, Settings, Unit
 
-T = TypeVar("T")
-
 _SIGNATURES = "signatures"
 
 
-def load(path: Path, unit: Unit, settings: Settings, build: Callable[[Module, Unit], T]) -> T:
-    """`build` gets the asset's module and the unit, or else stand-ins that compile the same."""
-    if (
+def load(path: Path, unit: Unit, settings: Settings) -> tuple[Module, Unit]:
+    """The asset's module and the unit, or else stand-ins for the two that compile the same."""
+    if not (
         isinstance(unit, CachingUnit)
         and formats.format_of(path) == "portable"
         and (store := Cache.from_environment())
         and _own_source()
     ):
-        return _Loader(store, unit, settings, build).load(path)
-    return build(formats.load(path), unit)
+        return formats.load(path), unit
+    contents = portable.peek(path)
+    parts = contents and store.fetch(_key(contents, unit, settings), contents.files[WEIGHTS])
+    if not (contents and parts):
+        module, contents = portable.read(path)
+        parts = _translate(module, unit, settings)
+        store.store(_key(contents, unit, settings), parts, contents.files[WEIGHTS])
+    signatures = graph_json.decode(parts[_SIGNATURES].tobytes())
+    signatures.initial_state = contents.initial_state
+    return signatures, _Linker(unit, parts, list(signatures.graphs))
 
 
-@dataclass(frozen=True)
-class _Loader(Generic[T]):
-    store: Cache
-    unit: CachingUnit
-    settings: Settings
-    build: Callable[[Module, Unit], T]
-
-    def load(self, path: Path) -> T:
-        return portable.read(path, self._begin)()
-
-    def _begin(self, contents: Contents) -> Callable[[], T]:
-        """Do what can be done while the files are hashed; return what must wait for that."""
-        system = _own_source(), self.unit.device, sys.platform, platform.machine()
-        key = json.dumps([contents.hashes, system, self.settings.may_round_activations])
-        if parts := self.store.fetch(key, contents.weights):
-            model = self._link(parts, contents)
-            return lambda: model
-        module = contents.decode()
-
-        def finish() -> T:
-            parts = _translate(module, self.unit, self.settings)
-            self.store.store(key, parts, contents.weights)
-            return self._link(parts, contents)
-
-        return finish
-
-    def _link(self, parts: Parts, contents: Contents) -> T:
-        signatures = graph_json.decode(parts[_SIGNATURES].tobytes())
-        signatures.initial_state = contents.initial_state
-        return self.build(signatures, _Linker(self.unit, parts, list(signatures.graphs)))
+def _key(contents: portable.Contents, unit: Unit, settings: Settings) -> str:
+    """Only a whole asset is stored, so one that is found needs no SHA-256, which is far slower."""
+    files = [xxhash.xxh3_128_hexdigest(data.data) for data in contents.files.values()]
+    system = _own_source(), unit.device, sys.platform, platform.machine()
+    return json.dumps([contents.manifest, files, system, settings.may_round_activations])
 
 
 def _translate(module: Module, unit: CachingUnit, settings: Settings) -> Parts:
@@ -107,4 +86,4 @@ class _Linker:
 def _own_source() -> list[str]:
     """Its hashes, if it is there to read. A version number would miss edits, and most commits."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    return [xxhash.xxh3_128_hexdigest(file.read_bytes()) for file in files]

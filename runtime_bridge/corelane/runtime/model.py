@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +52,8 @@ class AIModel:
         On `cpu`, most of that work is kept in a cache for the next load.
         """
         options = specialization_options
-        build = partial(cls, options=options)
         return await cls._start(
-            lambda unit: caching.load(Path(path), unit, _settings(options), build), options
+            lambda unit: cls(*caching.load(Path(path), unit, _settings(options)), options), options
         )
 
     @classmethod

@@ -8,7 +8,7 @@ from typing import Any
 
 from corelane.ir.dtypes import Array
 
-_WORTH_IT = 64 << 20
+_WORTH_IT = 128 << 20
 _SECONDS_BETWEEN = 0.03
 
 
