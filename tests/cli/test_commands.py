@@ -152,7 +152,6 @@ def random(): return torch.nn.Dropout(), torch.ones(3)
         ("opt models.py", "error: models.py:2"),
         ("check models.py:overflow -u cpu", "on the unit cpu, in call 1"),
         (f"precision-gate {SOURCE} --loss models.py:bad_loss", "ValueError: no labels"),
-        ("probe m --against cpu", "cpu would always match itself"),
         pytest.param(f"replay {'x' * 300}", "x" * 300, id="a long name"),
         ("replay m", "no fixtures in m"),
         ("probe m", "m is a corelane.asset"),

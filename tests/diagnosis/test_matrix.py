@@ -103,7 +103,6 @@ def test_the_example_with_a_byte_order_mark_and_crlf(folder):
         ('["fp32", "fp16"]', "[]", "precisions must be"),
         ("calls = 3", "calls = 0", "models.running-average.calls must be"),
         ("fp16 = 1e-2", "f16 = 1e-2", "max_error.f16 is no"),
-        ("fp16 = 1e-2", "all = 1e-2", "max_error.all is no"),
         ("1e-2", "nan", "must be a finite number"),
         ("running_average.py", "absent.py", "no file for 'absent.py:build'"),
         ("timeout = 300", "timeout 300", "line 6"),
@@ -129,3 +128,11 @@ def test_any_value_is_read_or_refused(folder, data):
         assert read_cells(file)
     except InputError as error:
         assert "any.toml" in str(error)
+
+
+def test_a_limit_for_all_units_yields_to_a_units_own(tmp_path):
+    (tmp_path / "m.py").touch()
+    (file := tmp_path / "matrix.toml").write_text(
+        'units = ["cpu", "gpu"]\nmax_error = { gpu = 0.1, all = 0.2 }\nmodels.m.source = "m.py:f"'
+    )
+    assert {cell.unit: cell.max_error for cell in read_cells(file)} == {"cpu": 0.2, "gpu": 0.1}

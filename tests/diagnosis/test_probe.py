@@ -33,6 +33,11 @@ def test_two_references_and_timings(spotter):
     assert 0 < report.facts["fastest_call_ms"] <= report.facts["median_call_ms"]
 
 
+def test_a_unit_against_itself_is_not_called_a_second_opinion(spotter):
+    report = probe(spotter, "cpu", against="cpu", rounds=1)
+    assert report.summary == "on cpu, it matches PyTorch and its own earlier run"
+
+
 def test_fallback_is_forbidden(tmp_path):
     record((module(lambda x: x.nonzero()), torch.ones(3)), tmp_path)
     with pytest.raises(UnitUnavailableError, match="fallback is forbidden"):

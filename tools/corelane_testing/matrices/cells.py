@@ -13,7 +13,7 @@ from typing import Any
 
 from corelane.compression import PRECISIONS, SCHEMES
 from corelane.errors import CorelaneError, InputError
-from corelane.units import known_kinds, select_kinds
+from corelane.units import select_kinds
 from corelane_testing.compare import Gate, require_limits
 from corelane_testing.fixture_paths import folder_names
 
@@ -122,12 +122,20 @@ def _settings(given: Mapping[str, Any], outer: Mapping[str, Any], scope: str) ->
         is_valid, wanted = _requirement(key, value)
         if not is_valid:
             raise InputError(f"{scope}{key} must be {wanted}; got {value!r}")
-    settings = {**outer, **given, "max_error": {**outer["max_error"], **given.get("max_error", {})}}
-    require_limits(**{f"{scope}max_error.{k}": v for k, v in settings["max_error"].items()})
-    axes = {*_CHOICES["precisions"], *_CHOICES["quantizations"], *known_kinds()}
-    if unknown := [key for key in settings["max_error"] if key not in axes]:
-        raise InputError(f"{scope}max_error.{unknown[0]} is no precision, quantisation or unit")
-    return settings
+    limits = given.get("max_error", {})
+    require_limits(**{f"{scope}max_error.{key}": limit for key, limit in limits.items()})
+    by_axis = {axis: limits.get(axis, limits[key]) for key in limits for axis in _axes(key, scope)}
+    return {**outer, **given, "max_error": {**outer["max_error"], **by_axis}}
+
+
+def _axes(key: str, scope: str) -> list[str]:
+    """What a key of `max_error` stands for. As anywhere, units may be a comma list or "all"."""
+    if key in (*_CHOICES["precisions"], *_CHOICES["quantizations"]):
+        return [key]
+    try:
+        return select_kinds([key])
+    except CorelaneError:
+        raise InputError(f"{scope}max_error.{key} is no precision, quantisation or unit") from None
 
 
 def _requirement(key: str, value: Any) -> tuple[bool, str]:

@@ -42,8 +42,6 @@ def probe(
         raise InputError(f"a browser runs the graph of the unit cpu, not of {unit}")
     if against and reference:
         raise InputError("the second reference is either a unit or files, not both")
-    if against == unit and not browser:
-        raise InputError(f"{unit} would always match itself: compare it with another unit")
     if rounds < 1:
         raise InputError(f"rounds must be at least 1, got {rounds}")
     asset, recording = _load(Path(fixture), inputs or {}, expected or {}, bool(reference))
@@ -54,7 +52,8 @@ def probe(
         references["the reference"] = {1: replace(first, outputs=outputs, final_state={})}
     else:
         against = against or other_than(unit)
-        references[against] = run_on_unit(asset, recording, against, 1, Strictness()).results
+        name = against if browser or against != unit else "its own earlier run"
+        references[name] = run_on_unit(asset, recording, against, 1, Strictness()).results
 
     if browser:
         from corelane_testing.probing.browser import run_in_browser
