@@ -1,6 +1,7 @@
 """A second load on cpu runs what the first one kept, and nothing in the cache can make it wrong."""
 
 import shutil
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
@@ -51,6 +52,22 @@ def asset(tmp_path):
 async def weight_of(path, options=CPU):
     function = (await AIModel.load(path, options)).load_function()
     return (await function({"x": np.zeros((1, 4096), np.float32)}))["y"].numpy()[0]
+
+
+async def test_a_first_load_does_not_map_the_weights_twice(asset, monkeypatch):
+    mapped, read, peek = [], portable.read, portable.peek
+
+    def watched_peek(path):
+        mapped.append(weakref.ref((contents := peek(path)).files[portable.WEIGHTS]))
+        return contents
+
+    def watched_read(path):
+        assert [weights() is None for weights in mapped] == [True]
+        return read(path)
+
+    monkeypatch.setattr(portable, "peek", watched_peek)
+    monkeypatch.setattr(portable, "read", watched_read)
+    assert (await weight_of(asset) == WEIGHT).all()
 
 
 def with_everything(self, x, at):

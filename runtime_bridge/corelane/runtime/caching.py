@@ -32,6 +32,7 @@ def load(path: Path, unit: Unit, settings: Settings) -> tuple[Module, Unit]:
     contents = portable.peek(path)
     parts = contents and store.fetch(_key(contents, unit, settings), contents.files[WEIGHTS])
     if not (contents and parts):
+        del contents  # Or every page would be mapped twice.
         module, contents = portable.read(path)
         parts = _translate(module, unit, settings)
         store.store(_key(contents, unit, settings), parts, contents.files[WEIGHTS])
