@@ -15,7 +15,7 @@ from corelane.passes.dead_code import eliminate_dead_code
 from corelane_torch.dtypes import Precision
 from corelane_torch.entry_graph import build_graph
 from corelane_torch.entry_point import EntryPoint
-from corelane_torch.externalize import ExternalizeSpec, externalized
+from corelane_torch.externalize import ExternalizeSpec, export_externalized
 from corelane_torch.graph_lowering import GraphLowering, Observer
 from corelane_torch.lowerings import LOWERINGS
 from corelane_torch.metal_kernel import TorchMetalKernel
@@ -86,10 +86,9 @@ class TorchConverter:
 
         Submodules that match one of `externalize_modules` are kept as composites.
         """
-        with externalized(model, listed(externalize_modules or (), "externalize_modules")):
-            exported = export_fn(model)
+        specs = listed(externalize_modules or (), "externalize_modules")
         return self.add_exported_program(
-            exported,
+            export_externalized(model, export_fn, specs),
             input_names=input_names,
             output_names=output_names,
             state_names=state_names,

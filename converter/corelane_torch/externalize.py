@@ -7,7 +7,7 @@ survive any decomposition. What was lowered between the markers then becomes the
 import inspect
 import json
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import wraps
@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 from torch.utils._pytree import tree_flatten
 
 from corelane.errors import ConversionError
@@ -24,6 +25,7 @@ from corelane.ir.builder.core import current
 from corelane.ir.builder.outline import mark, outline
 from corelane_torch.composite_ops import COMPOSITE_OF
 from corelane_torch.graph_lowering import Weight
+from corelane_torch.lost_writes import paths_that_lose_writes
 from corelane_torch.options import listed, require_name
 from corelane_torch.registry import lowers
 
@@ -54,17 +56,37 @@ class ExternalizeSpec:
                 require_name(attr, "each of the composite_attrs")
 
 
-@contextmanager
-def externalized(model: nn.Module, given: Sequence[type | ExternalizeSpec]) -> Iterator[None]:
-    """Mark the calls of the submodules that match, each by the first spec that it matches."""
+def export_externalized(
+    model: nn.Module,
+    export_fn: Callable[[nn.Module], ExportedProgram],
+    given: Sequence[type | ExternalizeSpec],
+) -> ExportedProgram:
+    """Export with markers around the submodules that match, each by the first spec that it does."""
     specs = [spec if isinstance(spec, ExternalizeSpec) else ExternalizeSpec(spec) for spec in given]
-    submodules = list(model.named_modules())[1:] if specs else []
+    submodules = dict(list(model.named_modules())[1:]) if specs else {}
     for spec in specs:
-        if not any(isinstance(module, spec.target_class) for _, module in submodules):
+        if not any(isinstance(module, spec.target_class) for module in submodules.values()):
             problem = f"externalize_modules: no submodule is a {spec.target_class.__name__}"
-            warnings.warn(problem, stacklevel=4)
+            warnings.warn(problem, stacklevel=3)
+
+    with _marking(submodules, specs):
+        exported = export_fn(model)
+    is_checkable = submodules and isinstance(exported, ExportedProgram)
+    if not (is_checkable and (unsafe := paths_that_lose_writes(exported.graph_module))):
+        return exported
+    warnings.warn(
+        f"externalize_modules: {', '.join(sorted(unsafe))} cannot be a composite, as the model "
+        "writes to memory that its result shares: return a clone if that is not meant",
+        stacklevel=3,
+    )
+    with _marking({path: m for path, m in submodules.items() if path not in unsafe}, specs):
+        return export_fn(model)
+
+
+@contextmanager
+def _marking(submodules: Mapping[str, nn.Module], specs: list[ExternalizeSpec]) -> Iterator[None]:
     with ExitStack() as undo:
-        for path, module in submodules:
+        for path, module in submodules.items():
             found = next((s for s in specs if isinstance(module, s.target_class)), None)
             own = COMPOSITE_OF.get(type(module).forward)
             if found is None or (own and found.composite_op_name in (own, None)):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from torch import nn
@@ -94,6 +96,72 @@ async def test_a_composite_that_updates_a_buffer():
     assert "coreai.invoke" in str(program)
     (name,) = program.functions["main"].output_names
     calls = [Call({"input": X}, torch_out={name: X * 2 * n, "b_0_total": X * n}) for n in (1, 2)]
+    await validate_numerical_output(coreai_program=program, calls=calls)
+
+
+class Cache(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(5, 4))
+
+    def forward(self, x):
+        return self.rows[: len(x)]
+
+
+class Aliasing(nn.Module):
+    def __init__(self, steps):
+        super().__init__()
+        self.cache, self.flat, self.gate, self.steps = Cache(), nn.Flatten(0), Gate(2.0), steps
+
+    def forward(self, x):
+        return self.steps(self, self.gate(x, x).mul_(2))
+
+
+def write_through_the_result(self, x):
+    self.cache(x).add_(x)
+    return self.flat(x)
+
+
+def write_behind_the_result(self, x):
+    rows = self.cache(x)
+    with torch.no_grad():
+        self.cache.rows.add_(1)
+    return self.flat(rows * x)
+
+
+def write_to_the_argument(self, x):
+    flat = self.flat(x)
+    x.add_(self.cache(x) + 1)
+    return flat
+
+
+def writes_that_nothing_misses(self, x):
+    flat = self.flat(x + self.cache(x)).add_(1)
+    self.cache.rows.add_(1)
+    return flat
+
+
+@pytest.mark.unit_independent
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    ("steps", "kept"),
+    [
+        (write_through_the_result, {"Gate", "Flatten"}),
+        (write_behind_the_result, {"Gate", "Flatten"}),
+        (write_to_the_argument, {"Gate", "Cache"}),
+        (writes_that_nothing_misses, {"Gate", "Cache", "Flatten"}),
+    ],
+)
+async def test_a_result_that_shares_written_memory_stays_inline(steps, kept, strict, recwarn):
+    model = Aliasing(steps)
+    program = externalize(model, [Gate, Cache, nn.Flatten], strict=strict)
+    assert set(re.findall(r'composite_declaration<"(\w+)', str(program))) == kept
+    assert sum("cannot be a composite" in str(w.message) for w in recwarn) == 3 - len(kept)
+    (name,), calls = program.functions["main"].output_names, []
+    for _ in range(2):
+        result = {name: model(X)}
+        state = dict.fromkeys(program.functions["main"].state_names, model.cache.rows.clone())
+        calls.append(Call({"x": X}, torch_out=result | state))
     await validate_numerical_output(coreai_program=program, calls=calls)
 
 
