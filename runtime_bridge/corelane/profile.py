@@ -12,7 +12,7 @@ from corelane.errors import InputError, UnitUnavailableError
 from corelane.ir.location import Location, location_of
 from corelane.ir.module import Module
 from corelane.ir.ops import Invoke
-from corelane.program import AIProgram
+from corelane.program import AIProgram, module_of
 from corelane.runtime import AIModel, Placement, SpecializationOptions
 from corelane.runtime.scheduler import run_blocking
 from corelane.summary import op_label
@@ -107,7 +107,7 @@ def profile(
     """Time the ops of `calls` calls on one state, after one call to warm up."""
     if calls < 1:
         raise InputError(f"the number of calls must be at least 1, not {calls}")
-    module, tracer = program._module, Tracer()
+    module, tracer = module_of(program), Tracer()
     options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
     model = AIModel(module, _Traced(load_unit(unit), tracer), options)
     loaded, states = model.load_function(function), model.make_state(state)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from corelane.assets import formats
+from corelane.errors import InputError
 from corelane.ir.module import Module
 from corelane.ir.text import parse_module, print_module
 from corelane.ir.verify import verify
@@ -75,6 +76,16 @@ class AIProgram:
             warnings.warn(f"{_NO_INITIAL_STATE}: in {path} it starts at zero", stacklevel=2)
 
     _save_bytecode = save_bytecode
+
+
+def module_of(program: AIProgram) -> Module:
+    """For public functions, which are easily given a path or an asset by mistake."""
+    if not isinstance(program, AIProgram):
+        raise InputError(
+            f"expected an AIProgram, got {type(program).__name__}; "
+            "that of an asset is AIModelAsset.load(path).program"
+        )
+    return program._module
 
 
 class AIModelAsset:

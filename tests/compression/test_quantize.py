@@ -8,9 +8,17 @@ import torch
 from torch import nn
 
 from corelane import AIModelAsset
-from corelane.compression import SCHEMES, CompressionError, measure_accuracy, quantize
+from corelane.compression import (
+    SCHEMES,
+    CompressionError,
+    measure_accuracy,
+    quantize,
+    set_precision,
+)
 from corelane.compression.accuracy import psnr
 from corelane.compression.schemes import BY_NAME
+from corelane.errors import InputError
+from corelane.profile import profile
 from tests.compression.common import IDS, UNITS, Tied, allowed, copy_of, error, run
 from tests.support import convert
 
@@ -130,6 +138,20 @@ def test_bad_options_are_refused_and_change_nothing(original, program, options, 
     with pytest.raises(CompressionError, match=re.escape(message)):
         quantize(program, "int4", **options)
     assert str(program) == str(original)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda path: quantize(path, "int8"),
+        lambda path: set_precision(path, "fp16"),
+        lambda path: measure_accuracy(path, path, {}),
+        lambda path: profile(path, {}),
+    ],
+)
+def test_a_path_is_not_a_program(use):
+    with pytest.raises(InputError, match=r"got str; .* AIModelAsset.load\(path\).program"):
+        use("model.aimodel")
 
 
 def test_a_nan_is_refused_by_its_place_unless_a_rule_leaves_it_out():

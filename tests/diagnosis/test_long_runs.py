@@ -91,6 +91,7 @@ def test_memory_does_not_grow_with_the_run(tmp_path):
         ({"expect": [0]}, "counting from 1"),
         ({"calls": []}, "no calls to make"),
         ({"calls": [torch.ones(2), torch.ones(3)]}, "call 2 failed in PyTorch"),
+        ({"calls": [torch.ones(2), torch.ones(1)]}, "call 2 could not be replayed: .* shape"),
         ({"decisions": ["stop"]}, "no output 'stop'"),
         ({"max_error": -1}, "max_error must be"),
     ],

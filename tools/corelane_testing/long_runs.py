@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from corelane import AIProgram
 from corelane.errors import CorelaneError, InputError
+from corelane.ir.dtypes import Array
+from corelane.runtime.arguments import conform, select_inputs
 from corelane.runtime.descriptors import list_names
-from corelane.units import describe_unit
+from corelane.units import Buffer, describe_unit
 from corelane_testing import context
 from corelane_testing.compare import Gate, MismatchError
 from corelane_testing.fixtures import load_fixture, save_fixture
@@ -55,9 +57,11 @@ def record(
     checked: list[bool] = []
 
     def recorded() -> Iterator[RecordedCall]:
-        numbered = enumerate(model.eager_calls(calls), 1)
+        numbered, state = enumerate(model.eager_calls(calls), 1), model.recorder.initial_state
         for call in model.run(replace(c, checked=not expect or n in expect) for n, c in numbered):
             checked.append(call.checked)
+            state = {**state, **call.given_state}
+            _require_replayable(model.program, call, state, len(checked))
             yield call
         if expect and max(expect) > len(checked):
             raise InputError(
@@ -70,6 +74,18 @@ def record(
     facts = {"fixture": str(path), "calls": len(checked), "checked": sum(checked), "bytes": size}
     summary = f"wrote {path}: {len(checked)} calls, with PyTorch's results for {sum(checked)}"
     return Report(f"record {source_name(source)}", True, summary, facts)
+
+
+def _require_replayable(
+    program: AIProgram, call: RecordedCall, state: Mapping[str, Array], number: int
+) -> None:
+    """Eager PyTorch takes shapes and dtypes that the exported program does not."""
+    desc = program.functions[call.entry_point]
+    states = [Buffer(state[name]) for name in desc.state_names]
+    try:
+        conform(desc, [*states, *select_inputs(desc, call.inputs)])
+    except InputError as error:
+        raise InputError(f"call {number} could not be replayed: {error}") from None
 
 
 def require_outputs(program: AIProgram, gate: Gate) -> None:

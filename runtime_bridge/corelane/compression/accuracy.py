@@ -15,7 +15,7 @@ from corelane.ir import dtypes, ops
 from corelane.ir.dtypes import Array
 from corelane.ir.location import location_of
 from corelane.ir.module import Module, ops_of
-from corelane.program import AIProgram
+from corelane.program import AIProgram, module_of
 from corelane.runtime import AIModel
 from corelane.runtime.ndarray import to_numpy
 from corelane.runtime.scheduler import run_blocking
@@ -105,7 +105,7 @@ def _ratio(noise: float, signal: float) -> float:
 def _call(
     program: AIProgram, tap: Tap, name: str, inputs: Mapping[str, Any], state: Mapping[str, Any]
 ) -> dict[str, Array]:
-    function = AIModel(program._module, _Tapped(tap), None).load_function(name)
+    function = AIModel(module_of(program), _Tapped(tap), None).load_function(name)
     # A cache has become half precision.
     halves = {k: v.dtype for k, v in function.desc._states.items() if v.dtype in dtypes.HALF}
     initial = {k: to_numpy(v).astype(halves[k]) if k in halves else v for k, v in state.items()}

@@ -21,7 +21,7 @@ from corelane.ir.types import HandleType, Spec, spec_of, tensor_type
 from corelane.passes.dead_code import eliminate_dead_code
 from corelane.passes.fold_constants import SMALL
 from corelane.passes.no_ops import remove_no_ops
-from corelane.program import AIProgram
+from corelane.program import AIProgram, module_of
 
 _HALVES = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16}
 PRECISIONS = tuple(_HALVES)
@@ -36,7 +36,7 @@ def set_precision(program: AIProgram, precision: str, *, keep: Iterable[str] = (
     the angles of positions. Inputs and outputs keep their dtypes; a state that is only written
     in parts, as a KV cache is, becomes half precision.
     """
-    half, module = choose(_HALVES, precision, "precision"), program._module
+    half, module = choose(_HALVES, precision, "precision"), module_of(program)
     keep = [keep] if isinstance(keep, str) else list(keep or ())
     graphs = list(module.entry_points.values())
     paths = {location_of(op).module for graph in graphs for op in walk(graph.body)}

@@ -16,7 +16,7 @@ from corelane.ir.dtypes import Array
 from corelane.ir.module import Module
 from corelane.passes.dead_code import eliminate_dead_code
 from corelane.passes.rewrite import replace
-from corelane.program import AIProgram
+from corelane.program import AIProgram, module_of
 
 MIN_SIZE = 4096
 BLOCK_SIZE = 32
@@ -51,7 +51,7 @@ def quantize(
     """
     rules = {} if rules is None else rules
     _check_options(scheme, rules, min_size, block_size)
-    module = program._module
+    module = module_of(program)
     weights = find_weights(module)
     require_matches(
         rules, [path for w in weights for path in w.paths], "module with a float weight"
