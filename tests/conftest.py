@@ -1,9 +1,12 @@
 """Every program that a test converts or optimises also goes to Apple's parser and verifier."""
 
+import sys
+
 import pytest
 import torch
 
 from corelane import AIProgram
+from corelane_cli.main import main
 from corelane_torch import TorchConverter
 from tests.conformance.support_table import SupportTable
 from tests.support import check_with_apple
@@ -51,3 +54,18 @@ def _apart_from_the_users_cache(monkeypatch, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _repeatable():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def corelane(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, in an empty folder; gives (status, stdout, stderr)."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["corelane", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

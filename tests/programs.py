@@ -1,9 +1,16 @@
-"""Small programs as IR text, for tests that need no conversion."""
+"""Small programs as IR text or from the builder, for tests that need no conversion."""
 
 import numpy as np
+from xdsl.ir import Block
 
 from corelane import AIProgram
+from corelane.ir import builder as b
+from corelane.ir import ops
+from corelane.ir.builder.core import Builder
+from corelane.ir.header import Header
+from corelane.ir.module import Module
 from corelane.ir.resources import Resources
+from corelane.ir.types import tensor_type
 
 ENDLESS = """
 coreai.graph @main(%n: !coreai.handle<tensor<f32>> {coreai.name = "n"},
@@ -26,6 +33,15 @@ coreai.graph @main(%n: !coreai.handle<tensor<f32>> {coreai.name = "n"},
 }
 """
 """Counts a call, and then loops for as long as `forever` is true."""
+
+
+def build(function, *specs):
+    """The program of a function of the builder's tensors, which are named x, y and z."""
+    module, block = Module(), Block(arg_types=[tensor_type(spec) for spec in specs])
+    with Builder(module, block).active() as builder:
+        builder.insert(ops.Output.assemble([function(*map(b.Tensor, block.args)).value]))
+    module.add(ops.Graph.of(Header("main", tuple("xyz"[: len(specs)]), ("out",)), block))
+    return AIProgram(module)
 
 
 def weighted(weight):

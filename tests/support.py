@@ -10,6 +10,7 @@ import torch
 from coreai._compiler.context import Context
 from coreai._compiler.ir import Module
 
+from corelane_testing import TemporaryModelAsset
 from corelane_torch import TorchConverter
 
 ROOT = Path(__file__).parent.parent
@@ -50,6 +51,14 @@ def convert(model, *args, dynamic_shapes=None, keep_64_bit=False, **names):
     return (
         TorchConverter(keep_64_bit=keep_64_bit).add_exported_program(exported, **names).to_coreai()
     )
+
+
+async def results(program, inputs):
+    with TemporaryModelAsset(program) as asset:
+        async with asset.executable() as model:
+            state = model.make_state()
+            outputs = await model.load_function("main")(inputs, state)
+    return {name: array.numpy() for name, array in (outputs | state).items()}
 
 
 def run_python(*arguments, **options):

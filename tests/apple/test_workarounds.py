@@ -11,7 +11,7 @@ from corelane.ir.builder.core import emit
 from corelane.ir.types import Spec
 from corelane.runtime import SpecializationOptions
 from corelane_testing import TemporaryModelAsset, compare_outputs
-from tests.ir.test_dialect import build
+from tests.programs import build
 
 pytestmark = pytest.mark.unit_independent
 

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 
-from corelane_cli.main import main
 from corelane_testing.fixture_paths import find_fixtures
 from corelane_testing.fixtures import load_fixture, save_fixture
 from examples.running_average import build
@@ -20,21 +19,6 @@ from tests.support import ROOT, convert, run_python
 pytestmark = pytest.mark.unit_independent
 
 SOURCE = f"{ROOT}/examples/running_average.py:build"
-
-
-@pytest.fixture
-def corelane(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, in an empty folder; gives (status, stdout, stderr)."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["corelane", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize("unit", ["interpreter", "cpu"])

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from corelane import AIModelAsset
-from tests.cli.test_commands import corelane  # noqa: F401
 from tests.compression.common import IDS, Tied
 from tests.support import convert
 
@@ -22,7 +21,7 @@ def program():
 
 
 @pytest.fixture
-def compress(corelane, program):  # noqa: F811
+def compress(corelane, program):
     program.save_asset("tied.aimodel")
     np.savez("in.npz", ids=IDS)
     return lambda options: corelane("compress", "tied.aimodel", *options.split())
@@ -37,7 +36,7 @@ def test_it_reports_sizes_the_error_and_the_worst_layers(compress):
     assert "lut_to_dense" in str(AIModelAsset.load("tied-mixed.aimodel").program)
 
 
-def test_convert_takes_the_same_options(corelane):  # noqa: F811
+def test_convert_takes_the_same_options(corelane):
     torch.export.save(torch.export.export(Tied(), (IDS,)), "tied.pt2")
     options = "--precision", "bf16", "--keep", "norm", "--quantize", "int4", "--block-size", 16
     status, out, _ = corelane("convert", "tied.pt2", "-o", "small", *options)

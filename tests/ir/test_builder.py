@@ -11,7 +11,7 @@ from corelane.ir.resources import Resources
 from corelane.ir.types import Spec
 from corelane.runtime import AIModel
 from corelane.units import load_unit
-from tests.ir.test_dialect import build
+from tests.programs import build
 from tests.support import check_with_apple
 
 pytestmark = pytest.mark.unit_independent

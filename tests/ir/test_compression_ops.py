@@ -13,7 +13,7 @@ from corelane.ir.builder.core import emit
 from corelane.ir.builder.quantization import stored
 from corelane.ir.packing import pack, unpack
 from corelane.ir.types import Spec
-from tests.ir.test_dialect import build
+from tests.programs import build
 from tests.support import check_with_apple
 
 pytestmark = pytest.mark.ir

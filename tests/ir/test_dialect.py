@@ -6,28 +6,18 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from xdsl.ir import Block
 
 from corelane import AIProgram
 from corelane.errors import IRError
 from corelane.ir import builder as b
 from corelane.ir import dtypes, ops
-from corelane.ir.builder.core import Builder, emit
-from corelane.ir.header import Header
-from corelane.ir.module import Module
-from corelane.ir.types import Spec, tensor_type
+from corelane.ir.builder.core import emit
+from corelane.ir.types import Spec
 from corelane.units.interpreter.kernels import KERNELS
+from tests.programs import build
 from tests.support import check_with_apple
 
 pytestmark = pytest.mark.ir
-
-
-def build(function, *specs):
-    module, block = Module(), Block(arg_types=[tensor_type(spec) for spec in specs])
-    with Builder(module, block).active() as builder:
-        builder.insert(ops.Output.assemble([function(*map(b.Tensor, block.args)).value]))
-    module.add(ops.Graph.of(Header("main", tuple("xyz"[: len(specs)]), ("out",)), block))
-    return AIProgram(module)
 
 
 def example_operands(kind, x):

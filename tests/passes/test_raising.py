@@ -10,8 +10,7 @@ from torch.export import Dim
 from transformers import LlamaConfig, LlamaModel
 
 from corelane_testing import filecheck_pattern, get_ir, validate_numerical_output
-from tests.passes.test_results import results
-from tests.support import convert, module
+from tests.support import convert, module, results
 
 X, Y = torch.randn(2, 4, 3, 8), torch.randn(2, 2, 3, 8)
 WEIGHT, ANGLES = torch.randn(8), torch.randn(3, 4)

@@ -11,8 +11,7 @@ from torch import nn
 from corelane import AIProgram
 from corelane.errors import IRError
 from corelane.passes import PASSES, run_passes
-from corelane_testing import TemporaryModelAsset
-from tests.support import convert, module
+from tests.support import convert, module, results
 
 pytestmark = pytest.mark.unit_independent
 
@@ -30,14 +29,6 @@ def example():
     inputs = {"x": torch.randn(1, 4, 3, 4), "at": torch.tensor([2])}
     model = module(gives_every_pass_work, cache=torch.randn(2, 2, 6, 4))
     return convert(model, *inputs.values()), inputs
-
-
-async def results(program, inputs):
-    with TemporaryModelAsset(program) as asset:
-        async with asset.executable() as model:
-            state = model.make_state()
-            outputs = await model.load_function("main")(inputs, state)
-    return {name: array.numpy() for name, array in (outputs | state).items()}
 
 
 @pytest.mark.parametrize(

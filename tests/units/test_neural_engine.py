@@ -12,7 +12,7 @@ from corelane.ir.types import Spec
 from corelane.lint import lint_function
 from corelane.units.neural_engine.rounding import to_half
 from corelane_testing import MismatchError, validate_numerical_output
-from tests.ir.test_dialect import build
+from tests.programs import build
 from tests.support import convert, module, run_python
 
 once = pytest.mark.unit_independent
