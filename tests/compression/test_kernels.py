@@ -1,6 +1,7 @@
 """The ops on compressed tensors, on every unit, against values worked out apart from them."""
 
 import numpy as np
+import onnx
 import pytest
 
 from corelane.errors import ExecutionError
@@ -9,9 +10,10 @@ from corelane.ir import dtypes, ops
 from corelane.ir.builder import quantization as q
 from corelane.ir.builder.core import emit
 from corelane.ir.types import Spec
+from corelane.units.cpu.export import to_onnx
 from corelane.units.cpu.onnx_graph import OnnxGraph
 from tests.compression.common import allowed, call, each_unit, error, load, run
-from tests.ir.test_dialect import build
+from tests.programs import build
 
 pytestmark = pytest.mark.unit_independent
 
@@ -160,3 +162,29 @@ def test_sparse_tensors(unit, repeats):
     expected = [[0, 10, 0, 0, 0, 4, 5, 0, 0], [20, 0, 30, 2, 3, 0, 0, 2, 3]] * repeats
     program = build(model, Spec((), dtypes.float32))
     assert run(program, np.zeros((), np.float32), unit=unit).tolist() == expected
+
+
+@pytest.mark.parametrize("rounding", [False, True])
+@pytest.mark.parametrize("rows", [0, 1, 5])
+def test_products_of_one_input_share_a_kernel_on_cpu(rows, rounding):
+    weights = [
+        affine(dtypes.int4, (6, 64), (6, 2)),
+        affine(dtypes.int4, (4, 64), (4, 4)),  # In other blocks.
+        affine(dtypes.int4, (3, 64), (3, 2), zero=True),
+        affine(dtypes.int2, (2, 64), (2, 2)),
+        affine(dtypes.int4, (5, 64), (5, 2)),
+    ]
+
+    def model(x):
+        products = [x @ b.transpose(make(), [1, 0]) for make, _ in weights]
+        return b.concatenate([*products, -x @ b.transpose(weights[0][0](), [1, 0])], -1)
+
+    program = build(model, Spec((2, None, 64), dtypes.float32))
+    graph = onnx.load_from_string(to_onnx(program._module, "main")).graph
+    assert [a.i for n in graph.node for a in n.attribute if a.name == "N"] == [6 + 3 + 5, 4, 6]
+
+    x = np.random.default_rng(1).standard_normal((2, rows, 64), np.float32)
+    expected = x @ np.vstack([*(dense for _, dense in weights), -weights[0][1]]).T
+    actual = call(load(program, "cpu", rounding=rounding), x)
+    assert actual.shape == expected.shape
+    assert not rows or error(actual, expected) < (0.01 if rounding else allowed("cpu"))

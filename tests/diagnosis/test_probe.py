@@ -95,6 +95,13 @@ def test_attention_in_a_browser(tmp_path, monkeypatch, provider, length):
     ]
 
 
+def test_a_step_over_a_cache_in_a_browser(tmp_path):
+    attend = module(lambda q, k, v, mask: F.scaled_dot_product_attention(q, k, v, mask))
+    inputs = torch.randn(1, 2, 1, 8), *torch.randn(2, 1, 2, 40, 8), torch.arange(40)[None] < 9
+    record((attend, inputs), tmp_path)
+    assert probe(tmp_path, browser="wasm", rounds=1)
+
+
 def test_state_on_webgpu_which_says_that_it_is_a_stand_in(spotter, monkeypatch):
     monkeypatch.setenv("CORELANE_CHROMIUM_FLAGS", SOFTWARE_GPU)
     report = probe(spotter, browser="webgpu", rounds=1)

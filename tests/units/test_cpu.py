@@ -7,6 +7,7 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.export import Dim
 
 from corelane.ir import builder as b
 from corelane.ir.types import Spec
@@ -19,7 +20,7 @@ from corelane_testing import (
     filecheck_pattern,
     validate_numerical_output,
 )
-from tests.ir.test_dialect import build
+from tests.programs import build
 from tests.support import convert, module
 
 pytestmark = pytest.mark.unit_independent
@@ -93,6 +94,43 @@ async def test_trimmed_attention_keeps_its_answers(is_additive):
     masks = [mask(1, 2, 9, 5), mask(40, 3, 3, 3), mask(0, 0, 0, 0), mask(0, 7, 1, 1)]
     calls = [{"q": Q, "k": K, "v": V, "mask": one} for one in masks]
     await validate_numerical_output(model=module(over_a_cache), calls=calls)
+
+
+@pytest.mark.parametrize(
+    ("query", "cache", "is_in_place"),
+    [(Q[:, :, :1], K, True), (Q[:, :, :1, :6], K[..., :6], False), (Q, K, False)],
+)
+def test_one_query_reads_a_cache_where_it_lies(query, cache, is_in_place):
+    found = nodes(over_a_cache, query, cache, cache + 1, torch.ones(1, 40, dtype=torch.bool))
+    assert ("GroupQueryAttention" in found) == is_in_place
+    assert found.count("Slice") == (1 if is_in_place else 3)  # The mask is always cut.
+
+
+@pytest.mark.parametrize("hidden", [False, -torch.inf, torch.finfo().min])
+@pytest.mark.parametrize("rows", [(1,), (2, 1, 1), (1, 4, 1), (2, 4, 1)], ids=str)
+async def test_one_query_keeps_its_answers(rows, hidden):
+    def call(ends):
+        visible = (torch.arange(40) < ends) & (torch.arange(40) != 2)
+        mask = visible if hidden is False else torch.where(visible, torch.randn(40), hidden)
+        return {"q": Q[:, :, :1], "k": K, "v": V, "mask": mask}
+
+    ends = torch.randint(1, 40, (*rows, 1))
+    some_blind = ends * (ends != ends.max())
+    calls = [call(one) for one in (ends, some_blind, ends * 0, ends * 0 + 1, ends + 40)]
+    await validate_numerical_output(model=module(over_a_cache), calls=calls)
+
+
+@pytest.mark.parametrize(
+    "cut", [np.s_[:, :, 1:], np.s_[:, :, ::2], np.s_[:, :1], np.s_[:]], ids=str
+)
+async def test_a_cut_that_the_model_makes_is_kept(cut):
+    def attend(q, k, mask):
+        keys = k[:, :, : mask.shape[1]][cut]
+        return over_a_cache(q, keys, keys, mask[:, : keys.shape[2]])
+
+    calls = [{"q": Q[:, :, :1], "k": K, "mask": torch.randn(1, n)} for n in (10, 6, 30)]
+    shapes = {"mask": {1: Dim.DYNAMIC}}
+    await validate_numerical_output(model=module(attend), calls=calls, dynamic_shapes=shapes)
 
 
 def from_projections(x):

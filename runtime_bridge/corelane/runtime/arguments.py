@@ -78,16 +78,13 @@ def conform(desc: InferenceFunctionDescriptor, arrays: list[Buffer]) -> list[Buf
     """Check the states, then the inputs, and narrow those that are 64-bit."""
     if [(x.shape, x.dtype) for x in arrays] == desc._specs and not desc._header.assumptions:
         return arrays
-    declared = [
-        (f"{kind} {name!r}", descriptor)
-        for kind, group in (("state", desc._states), ("input", desc._inputs))
-        for name, descriptor in group.items()
-    ]
+    declared = zip(arrays, desc._specs, desc._labelled.items(), strict=True)
     try:
         conformed = [
-            conform_one(*pair, array) for pair, array in zip(declared, arrays, strict=True)
+            x if (x.shape, x.dtype) == spec else conform_one(label, descriptor, x)
+            for x, spec, (label, descriptor) in declared
         ]
-        _check_dims(desc._header.dims, [label for label, _ in declared], arrays)
+        _check_dims(desc._header.dims, list(desc._labelled), arrays)
         _check_assumptions(desc._header, arrays)
     except InputError as error:
         raise InputError(f"{desc.name}: {error}") from None

@@ -38,6 +38,11 @@ class InferenceFunctionDescriptor:
         self._outputs = _describe(header.result_names[count:], graph.returned[count:])
         self._header = header
         self._specs = [spec_of(argument) for argument in graph.body.args]
+        self._labelled = {
+            f"{kind} {name!r}": descriptor
+            for kind, group in (("state", self._states), ("input", self._inputs))
+            for name, descriptor in group.items()
+        }
 
     @property
     def input_names(self) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import onnx_ir as onnx
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from corelane.ir import dtypes, ops
 from corelane.ir.module import Module
@@ -32,6 +32,9 @@ class Segment(OnnxGraph):
         """What the user should know of the kernels chosen."""
 
         self.computed: dict[SSAValue, onnx.Value] = {}
+        self.done_early: dict[Operation, onnx.Value] = {}
+        """The results of ops still to come, which shared the kernel of an earlier one."""
+
         self.in_place: set[ops.Op] = set()
         self._outer: dict[SSAValue, onnx.Value] = {}
 

@@ -8,6 +8,7 @@ from onnx_ir import Value
 from corelane.ir import dtypes, ops
 from corelane.ir.types import Spec, spec_of
 from corelane.passes.rewrite import setting
+from corelane.units.cpu.fused.cache_attention import LOWEST, attend_to_caches, cuts_of_caches
 from corelane.units.cpu.fused.table import fused
 from corelane.units.cpu.onnx_graph import dtype_of
 from corelane.units.cpu.segment import Segment
@@ -33,6 +34,9 @@ def attention(
     mask = None if attn_mask is None else _full_mask(g, attn_mask)
     options: dict[str, Any] = {"is_causal": int(attrs["is_causal"]), "scale": attrs.get("scale")}
     (_, heads, queries, width), (_, key_heads, keys, _) = g.shape(0), g.shape(1)
+    if mask is not None and (cuts := cuts_of_caches(g)):
+        return attend_to_caches(g, query, cuts, mask, options["scale"])
+
     joined = [_heads_side_by_side(g, position, dtype_of(query)) for position in range(3)]
     if None in (*joined, heads, key_heads) or queries == 1:
         return g("Attention", query, key, value, mask, **options)
@@ -66,8 +70,8 @@ def _heads_side_by_side(g: Segment, position: int, dtype: dtypes.DType) -> Any:
 def _full_mask(g: Segment, mask: Value) -> Any:
     if spec_of(g.op.operands[3]).dtype != dtypes.bool_:
         # The kernel takes the lowest float for -inf, and gives zeros for a row of it.
-        lowest = np.finfo(np.float32).min
-        mask = g("Where", g.test("Equal", mask, lowest), np.nextafter(lowest, np.float32(0)), mask)
+        just_above = np.nextafter(LOWEST, np.float32(0))
+        mask = g("Where", g.test("Equal", mask, LOWEST), just_above, mask)
     # It broadcasts a mask over batch and heads, but not over tokens.
     *_, rows, columns = 1, 1, *g.shape(3)
     tokens = (0, 2) if rows == 1 else 1, (1, 2) if columns == 1 else 1

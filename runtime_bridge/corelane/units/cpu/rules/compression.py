@@ -1,4 +1,4 @@
-"""Compressed tensors. Products and look-ups read a weight's codes; others expand it each call.
+"""Compressed tensors. Look-ups read a weight's codes, as products do; others expand it each call.
 
 The operands of these ops differ in dtype, so their rules fetch them anew. An expansion that every
 reader goes around is left out of the model.
@@ -11,24 +11,16 @@ from onnx_ir import Value
 from xdsl.ir import SSAValue
 
 from corelane.ir import dtypes, ops
-from corelane.ir.packing import pack_codes
 from corelane.ir.types import spec_of
 from corelane.passes.rewrite import setting
-from corelane.units.compressed import Weight, is_weight, matrix_behind, weight_of
-from corelane.units.cpu.onnx_graph import NoKernelError, dtype_of
+from corelane.units.compressed import Weight, is_weight, weight_of
+from corelane.units.cpu.onnx_graph import NoKernelError
+from corelane.units.cpu.rules.integer_matmul import block_size
 from corelane.units.cpu.rules.table import rule, shortcut
 from corelane.units.cpu.segment import Segment
 from corelane.units.interpreter.compression import code_range, split_blocks
 
-ROUNDING_NOTE = (
-    "MatMulNBits rounds activations to int8; "
-    "SpecializationOptions.with_activation_rounding(allowed=False) turns that off"
-)
 EXPANDING_NOTE = "some compressed weights have no kernel, and are expanded in turn on every call"
-_BLOCK_SIZES = (128, 64, 32, 16)
-"""Larger is faster, but activations are rounded by the same blocks."""
-
-_IN_FLOAT32, _IN_INT8 = 1, 4
 
 
 def _floats(g: Segment, value: SSAValue) -> Any:
@@ -96,7 +88,7 @@ def _is_read_whole(g: Segment, value: SSAValue, weight: Weight, *, transposed: b
         if isinstance(op, ops.Transpose):
             return _is_read_whole(g, op.result, weight, transposed=not transposed)
         if isinstance(op, ops.Matmul) and index == 1 and weight.codes.ndim == 2:
-            return not _block_size(g, weight if transposed else weight.T)
+            return not block_size(g, weight if transposed else weight.T)
         return transposed or not isinstance(op, ops.GatherNd)
 
     return any(reads_whole(use.operation, use.index) for use in value.uses)
@@ -131,37 +123,3 @@ def _rows(g: Segment, weight: Weight, chosen: Value | None) -> Any:
     for name, values in rows.steps:
         x = g(name, x, pick(values))
     return x if rows.lut is None else g("Gather", g.constant(rows.lut), g.cast(x, dtypes.int32))
-
-
-@shortcut(ops.Matmul)
-def matmul(g: Segment, x: Value, y: Value) -> Any:
-    if not (found := matrix_behind(g.op.operands[1])) or dtype_of(x) != dtypes.float32:
-        return None
-    weight = weight_of(g.module, found[0])
-    weight = weight if found[1] else weight.T
-    if not (block := _block_size(g, weight)):
-        return None
-    matrix, (outputs, inputs) = weight.blocked(block), weight.codes.shape
-    operands = [x, g.constant(matrix.data), g.constant(matrix.scale)]
-    if (matrix.zero != 1 << matrix.bits - 1).any():
-        zero = np.pad(matrix.zero, [(0, 0), (0, -matrix.zero.shape[1] % (8 // matrix.bits))])
-        operands.append(
-            g.constant(pack_codes(zero.astype(np.uint8), matrix.bits).reshape(outputs, -1))
-        )
-    if g.may_round_activations:
-        g.notes.append(ROUNDING_NOTE)
-    level = _IN_INT8 if g.may_round_activations else _IN_FLOAT32
-    return g(
-        "MatMulNBits", *operands, domain="com.microsoft",
-        K=inputs, N=outputs, bits=matrix.bits, block_size=block, accuracy_level=level,
-    )  # fmt: skip
-
-
-def _block_size(g: Segment, weight: Weight) -> int | None:
-    bits = dtypes.bits(weight.codes.dtype)
-    # With activations in float32, the kernel for 8 bits is far slower than expanding the weight.
-    has_kernel = bits == 4 or (bits == 8 and g.may_round_activations)
-    if not (has_kernel and weight.is_integer) or weight.bias.any():
-        return None
-    # The last block may be short, so a scale for the whole row fits any size.
-    return weight.block_size(_BLOCK_SIZES) or (32 if weight.scale.shape[1] == 1 else None)
