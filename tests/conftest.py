@@ -1,5 +1,6 @@
 """Every program that a test converts or optimises also goes to Apple's parser and verifier."""
 
+import gc
 import sys
 
 import pytest
@@ -25,6 +26,15 @@ def pytest_configure(config):
 def pytest_collectstart():
     # Tables of cases draw their tensors when their module is imported.
     torch.manual_seed(0)
+
+
+def pytest_collection_modifyitems(items):
+    # The pretrained models take a minute each, which at the end would leave other workers idle.
+    items.sort(key=lambda item: item.path.name != "test_workloads.py")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all that torch and OpInfo have made.
 
 
 @pytest.fixture(autouse=True)
