@@ -4,10 +4,8 @@ python -m benchmarks [SECTION ...] [--rounds N] [--threads N]
 """
 
 import argparse
-import logging
 import os
 import tempfile
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,8 +48,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.sections) - set(SECTIONS):
         parser.error(f"unknown sections {sorted(unknown)}; choose from {', '.join(SECTIONS)}")
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
+    contenders.silence_libraries()
     torch.set_num_threads(given.threads)
     given.peer_files.mkdir(parents=True, exist_ok=True)
 

@@ -5,9 +5,7 @@ python -m benchmarks.compression [--rounds N]
 
 import argparse
 import asyncio
-import logging
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -137,8 +135,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     rounds = parser.parse_args().rounds
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
+    contenders.silence_libraries()
     with tempfile.TemporaryDirectory() as folder:
         missed = measure_decoder(Path(folder), rounds) + measure_encoder(Path(folder))
     print(f"\nTargets missed: {', '.join(missed) or 'none'}")

@@ -10,12 +10,20 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 
 from benchmarks.workloads import WORKLOADS, Workload
 from corelane.runtime import AIModel, NDArray, SpecializationOptions, StorageKind
 from corelane_torch import TorchConverter
 
 Contender = Callable[[], Any]
+
+
+def silence_libraries() -> None:
+    """Their warnings and progress bars would break up the tables."""
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    transformers.logging.disable_progress_bar()
 
 
 def parse_arguments(parser: argparse.ArgumentParser, rounds: int) -> argparse.Namespace:
@@ -25,8 +33,7 @@ def parse_arguments(parser: argparse.ArgumentParser, rounds: int) -> argparse.Na
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads {sorted(unknown)}; choose from {', '.join(WORKLOADS)}")
     arguments.workloads = arguments.workloads or list(WORKLOADS)
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
+    silence_libraries()
     return arguments
 
 
