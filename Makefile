@@ -10,7 +10,7 @@ APPLE_PINS := build/apple-pins
 pytest_in = OMP_NUM_THREADS=1 $(1)/bin/pytest --numprocesses auto --dist worksteal --compute-unit-kind all
 PYTEST := $(call pytest_in,$(VENV))
 
-.PHONY: demo test test-all test-apple test-metal floors apple-pins tools lint conformance bench reference
+.PHONY: demo test test-all test-apple test-metal test-native test-asan floors apple-pins tools lint conformance bench reference
 
 demo: $(READY)
 	$(BIN)/corelane units
@@ -35,6 +35,16 @@ test-metal: $(READY)
 	$(BIN)/pytest --require-hardware --no-fallback --compute-unit-kind gpu,apple:gpu \
 		tests/units/test_metal_kernels.py tests/metal/test_kernels.py -k 'not (placement and apple)'
 
+# The op tests, with every function on the native engine. Each waits for the compiler.
+test-native: $(READY)
+	$(PYTEST) --compute-unit-kind cpu:native op_tests tests/ops tests/runtime/test_state.py
+
+# The native engine's own tests under AddressSanitizer, whose runtime comes from gcc.
+test-asan: $(READY)
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest --address-sanitizer --capture=sys \
+		tests/codegen tests/differential/test_kernels.py -k '(codegen or native) and not neon'
+
 # The quick tier, with every dependency at the lowest version that pyproject.toml allows.
 floors: $(FLOORS)/.installed
 	$(call pytest_in,$(FLOORS)) --quick
@@ -46,6 +56,7 @@ apple-pins: $(APPLE_PINS)/.installed
 tools:
 	.ci/install-browser
 	.ci/install-filecheck
+	.ci/install-qemu
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -60,6 +71,7 @@ conformance: $(READY)
 bench: $(READY) $(PEERS)
 	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.compression
+	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.budget
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.gpu_speed
 	$(BIN)/python -m benchmarks.emulation_speed
@@ -73,7 +85,7 @@ reference: $(READY)
 # The benchmarks' peers are installed outside the venv, so that nothing else can depend on them.
 # --no-deps leaves out OpenVINO's telemetry package.
 $(PEERS): | $(READY)
-	$(BIN)/python -m pip install --quiet --no-deps --target $@ openvino==2026.5.1 gguf==0.19.0
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ openvino==2026.5.1 gguf==0.19.0 scikit-image==0.26.0 pillow==13.0.0
 
 $(FLOORS)/.installed: pyproject.toml .ci/floors.py | $(READY)
 	$(PYTHON) -m venv --clear $(FLOORS)

@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 
 from benchmarks import contenders
 from benchmarks.timing import Speedup, milliseconds, take_turns
-from benchmarks.workloads import minilm, smollm2_decode
+from benchmarks.workloads import SMOLLM2, minilm, smollm2_decode
 from corelane import AIModelAsset
 from corelane.compression import quantize, set_precision
 from corelane.metrics.signal_to_noise import psnr
@@ -84,7 +84,7 @@ async def perplexity(asset: Path, options: SpecializationOptions, tokens: list[i
 
 def measure_decoder(folder: Path, rounds: int) -> list[str]:
     workload, cpu = smollm2_decode(), SpecializationOptions.cpu_only()
-    tokens = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").encode(TEXT)
+    tokens = AutoTokenizer.from_pretrained(SMOLLM2).encode(TEXT)
     assert len(tokens) > TOKENS
     assets = {"float32": contenders.save(workload, folder)}
     for scheme in MAX_SIZE:

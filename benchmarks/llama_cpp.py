@@ -1,10 +1,12 @@
-"""llama.cpp on the decoder's weights. Only its speed is used, so it is given no vocabulary."""
+"""llama.cpp on the decoder's weights. Its own answers are not used, so it gets no vocabulary."""
 
 import json
 import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
+
+import torch
 
 from benchmarks.peers import MissingPeerError, require
 from benchmarks.workloads import Workload
@@ -51,7 +53,27 @@ def _write_gguf(workload: Workload, path: Path) -> None:
     writer.close()
 
 
+def load_weights(model: torch.nn.Module, path: Path) -> None:
+    """Give the PyTorch model the values that the file's weights stand for."""
+    import gguf
+
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
+    for name, weight in model.named_parameters():
+        stored = tensors[names.get_name(name, try_suffixes=[".weight"])]
+        weight.data = torch.tensor(gguf.dequantize(stored.data, stored.tensor_type))
+
+
 def seconds_per_token(model: Path, depth: int, tokens: int, threads: int) -> float:
-    settings = "-p", 0, "-n", tokens, "-d", depth, "-t", threads, "-r", 1
+    return _seconds(model, threads, "-p", 0, "-n", tokens, "-d", depth) / tokens
+
+
+def seconds_per_prompt(model: Path, tokens: int, threads: int) -> float:
+    return _seconds(model, threads, "-p", tokens, "-n", 0)
+
+
+def _seconds(model: Path, threads: int, *work: object) -> float:
+    """Of one run, after its own run to warm up."""
+    settings = *work, "-t", threads, "-r", 1
     (result,) = json.loads(_run("llama-bench", "-m", model, *settings, "-o", "json"))
-    return float(result["avg_ns"]) / tokens / 1e9
+    return float(result["avg_ns"]) / 1e9

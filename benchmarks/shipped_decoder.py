@@ -1,4 +1,4 @@
-"""SmolLM2 as coreai-torch writes it in the form of Apple's macOS recipes: opening and decoding."""
+"""SmolLM2 as coreai-torch writes it in the forms of Apple's recipes: opening and decoding."""
 
 import asyncio
 import tracemalloc
@@ -7,20 +7,21 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from coreai import authoring
 
-from benchmarks import contenders, macos_form, peers
+from benchmarks import contenders, ios_form, macos_form, peers
 from benchmarks.contenders import Contender
-from benchmarks.decode_speed import POSITION, inputs_at, step_on_cpu
+from benchmarks.decode_speed import HALF_ERROR, POSITION, inputs_at, step_on
 from benchmarks.suite import DECODER, Row, Suite, at_least
 from benchmarks.timing import Speedup, take_turns
 from benchmarks.workloads import smollm2_decode
 from corelane import AIModelAsset
-from corelane.compression import set_precision
 from corelane.runtime import AIModel
 
 CAPACITY = 1024
+IOS_TOKENS = 1, 8
 PRECISIONS = {"float32": (torch.float32, 1e-4), "fp16": (torch.float16, 2e-2)}
 """The dtype, and the error allowed against eager float32, as a share of the largest logit."""
 
@@ -63,15 +64,24 @@ def opening(suite: Suite) -> Iterator[Row]:
     yield Row(what, f"{share:.1%}", "no copy", share < 0.1)
 
 
-def _their_step(suite: Suite, asset: Path) -> Contender:
-    def inputs(first: int, stop: int) -> dict[str, torch.Tensor]:
-        tokens = [int(inputs_at(position)["input_ids"]) for position in range(first, stop)]
-        return macos_form.inputs_of(tokens, first)
+def _their_step(
+    suite: Suite, asset: Path, tokens: int = 1, config: macos_form.Config | None = None
+) -> Contender:
+    """A call on this many tokens after `POSITION` others. With `config`, it is the iOS form."""
+
+    def inputs(first: int) -> dict[str, np.ndarray]:
+        ids = [int(inputs_at(position)["input_ids"]) for position in range(first, first + tokens)]
+        given = (
+            ios_form.inputs_of(config, ids, first) if config else macos_form.inputs_of(ids, first)
+        )
+        return {name: x.numpy() for name, x in given.items()}
 
     loop = asyncio.new_event_loop()
-    function = loop.run_until_complete(AIModel.load(asset, suite.cpu)).load_function("main")
-    loop.run_until_complete(function(inputs(0, POSITION), state := function.make_state()))
-    last = {name: x.numpy() for name, x in inputs(POSITION, POSITION + 1).items()}
+    model = loop.run_until_complete(AIModel.load(asset, suite.cpu))
+    function = model.load_function(f"extend_{tokens}" if config else "main")
+    state, last = function.make_state(), inputs(POSITION)
+    for first in range(0, POSITION, tokens):
+        loop.run_until_complete(function(inputs(first), state))
     return lambda: loop.run_until_complete(function(last, state))["logits"]
 
 
@@ -83,10 +93,24 @@ def macos_decode(suite: Suite) -> Iterator[Row]:
     for precision, (dtype, max_error) in PRECISIONS.items():
         ours = suite.asset(DECODER)
         if dtype != torch.float32:
-            set_precision(program := AIModelAsset.load(ours).program, precision)
-            ours = program.save_asset(suite.scratch / precision).path
+            ours = suite.compressed(ours, precision)
         theirs = their_asset(suite, precision)
-        runs = {"theirs": _their_step(suite, theirs), "ours": step_on_cpu(suite, ours)}
+        runs = {"theirs": _their_step(suite, theirs), "ours": step_on(suite.cpu, ours)}
         contenders.check_answers(runs, expected, max_error)
         what = f"`cpu`, decode of the macOS form in {precision}, against corelane's conversion"
         yield at_least(what, Speedup(*take_turns(runs, 2 * suite.rounds).values()), 0.9)
+
+
+def ios_decode(suite: Suite) -> Iterator[Row]:
+    """Both in fp16. Apple's iOS recipe has no function for fewer than 8 tokens."""
+    source = macos_form.from_llama(smollm2_decode().model.model, CAPACITY)
+    if not ((asset := suite.peer_files / "smollm2_ios.aimodel") / "main.hash").exists():
+        ios_form.save(ios_form.Decoder(source).half(), asset, IOS_TOKENS)
+    for tokens in IOS_TOKENS:
+        ios = _their_step(suite, asset, tokens, source.config)
+        macos = _their_step(suite, their_asset(suite, "fp16"), tokens)
+        contenders.check_answers({"iOS": ios}, macos().numpy().astype(np.float32), HALF_ERROR)
+        speedup = Speedup(*take_turns({"iOS": ios, "macOS": macos}, 2 * suite.rounds).values())
+        yield at_least(
+            f"`cpu`, the iOS form against the macOS form, {tokens} at a time", speedup, 0.7
+        )

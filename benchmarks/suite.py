@@ -10,6 +10,8 @@ import numpy as np
 from benchmarks import contenders, peers
 from benchmarks.timing import Speedup
 from benchmarks.workloads import WORKLOADS, Workload
+from corelane import AIModelAsset
+from corelane.compression import quantize, set_precision
 from corelane.runtime import SpecializationOptions
 
 DECODER = "smollm2_decode"
@@ -45,8 +47,11 @@ class Suite:
 
     @property
     def cpu(self) -> SpecializationOptions:
-        options = SpecializationOptions.cpu_only().with_threads(self.threads)
-        return options.with_fallback(allowed=False)
+        return self.on("cpu").with_fallback(allowed=False)
+
+    def on(self, unit: str) -> SpecializationOptions:
+        options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
+        return options.with_threads(self.threads)
 
     @property
     def few_rounds(self) -> int:
@@ -57,6 +62,15 @@ class Suite:
         if name not in self._assets:
             self._assets[name] = contenders.save(WORKLOADS[name](), self.scratch / name)
         return self._assets[name]
+
+    def compressed(self, source: Path, form: str) -> Path:
+        """A copy of the asset in a form such as "fp16", "int8" or "fp16 + int4"."""
+        if not (path := source.with_name(f"{form}.aimodel")).exists():
+            program = AIModelAsset.load(source).program
+            for step in form.split(" + "):
+                (set_precision if step == "fp16" else quantize)(program, step)
+            program.save_asset(path)
+        return path
 
     def onnx_file(self, name: str) -> Path:
         path = self.peer_files / f"{name}.onnx"

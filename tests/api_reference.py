@@ -13,6 +13,7 @@ PACKAGES = [
     "corelane.errors",
     "corelane.runtime",
     "corelane.compression",
+    "corelane.budget",
     "corelane.profile",
     "corelane.metal",
     "corelane_torch",

@@ -1,6 +1,7 @@
 """Options and fixtures for all tests. tiers.py decides which tests are quick."""
 
 import gc
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from coreai import authoring
 
 from corelane import AIProgram
 from corelane.assets.apple import asset as apple_format
+from corelane.codegen import build
 from corelane.passes import run_passes
 from corelane_cli.main import main
 from corelane_torch import TorchConverter
@@ -24,9 +26,15 @@ pytest_plugins = ["tests.tiers"]
 def pytest_addoption(parser):
     parser.addoption("--every-sample", action="store_true", help="run every OpInfo sample")
     parser.addoption("--support-table", metavar="FILE", help="write the OpInfo results here")
+    parser.addoption("--address-sanitizer", action="store_true", help="see `make test-asan`")
 
 
 def pytest_configure(config):
+    if config.getoption("address_sanitizer"):
+        # Checks that are calls, not inline code, build many times as fast.
+        checks = "-fsanitize=address", "-fsanitize-address-outline-instrumentation"
+        build.FLAGS = (*build.FLAGS, *checks, "-fno-sanitize-address-use-after-scope")
+        del os.environ["LD_PRELOAD"]  # The compiler must not load the sanitizer's runtime.
     if (path := config.getoption("support_table")) and not hasattr(config, "workerinput"):
         config.pluginmanager.register(SupportTable(path))
 

@@ -40,7 +40,9 @@ RUN_ELSEWHERE = {
     "pip install '.[apple]'": "the Makefile, through the dev extra",
     "python examples/generate.py --compare": "tests/models/test_workloads.py",
 }
-SLOW_COMMANDS = re.compile(r"corelane matrix|corelane python|--browser|--allow-metal-source")
+SLOW_COMMANDS = re.compile(
+    r"corelane (fit|matrix|python|reduce)|--dump-failures|--browser|--allow-metal-source"
+)
 FILE_NAME = re.compile(r"# (\w+\.py)\n")
 MODEL = """
 import torch

@@ -1,7 +1,7 @@
 """A pytest plugin that splits the tests into two tiers.
 
 Every test is quick unless it has the marker `slow`, which the rules below also add. `--quick`
-deselects the slow tests. A quick test needs no browser, no LLVM and no download.
+deselects the slow tests. A quick test needs no browser, no LLVM, no qemu and no download.
 """
 
 import inspect
@@ -16,6 +16,7 @@ TESTS = Path(__file__).parent
 
 SLOW_PATHS = [
     "apple/test_coreai_opt.py",
+    "apple/test_fitting.py",  # Converts with coreai-torch.
     "apple/test_forms.py",
     "apple/test_shipped_forms.py",  # Converts with coreai-torch.
     "apple/test_their_layers.py",  # Converts with coreai-torch.
@@ -37,7 +38,7 @@ SLOW_IF_SOURCE_MATCHES = {
 }
 """A test is slow if its function's source, including decorators, matches one of these."""
 
-SAMPLED_PATHS = ["converter", "differential", "ir/test_dialect.py", "ops", "passes"]
+SAMPLED_PATHS = ["codegen", "converter", "differential", "ir/test_dialect.py", "ops", "passes"]
 """These have long tables of cases. Only the first of every `SAMPLE_STEP` cases of a test is quick,
 on all of its units."""
 

@@ -18,7 +18,7 @@ jobs:
         with:
           python-version: "3.11"
       # The runner already has Chrome and npm.
-      - run: sudo .ci/install-filecheck
+      - run: sudo .ci/install-filecheck && sudo .ci/install-qemu
       - run: .ci/run
 
   apple-pins:

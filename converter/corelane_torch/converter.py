@@ -19,6 +19,7 @@ from corelane.ir.verify import verify
 from corelane.passes.dead_code import eliminate_dead_code
 from corelane.passes.fold_constants import fold_float64_constants
 from corelane_torch.export.entry_point import EntryPoint
+from corelane_torch.export.random_ops import DEFINITIONS
 from corelane_torch.export.shared_state import SharedState, resolve_state
 from corelane_torch.externalize.submodules import ExternalizeSpec, export_externalized
 from corelane_torch.fx_to_ir.entry_graph import build_graph
@@ -44,6 +45,7 @@ _DECOMPOSED_FOR_NAMES = {
     *(aten.conv1d.default, aten.conv2d.default, aten.conv3d.default, aten.conv_transpose2d.input),
     *(aten.layer_norm.default, aten.group_norm.default, aten.max_pool2d.default),
     *(aten.t.default, aten.transpose.int, aten.masked_fill.Scalar),
+    *(aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input),
 }
 
 
@@ -54,7 +56,8 @@ def get_decomp_table() -> dict[OpOverload, Callable[..., Any]]:
     optional: `TorchConverter` decomposes the ops that need it, and is faster.
     """
     table = torch.export.default_decompositions()
-    return {op: f for op, f in table.items() if op not in LOWERINGS or op in _DECOMPOSED_FOR_NAMES}
+    direct = {*LOWERINGS, *DEFINITIONS} - _DECOMPOSED_FOR_NAMES
+    return {op: function for op, function in table.items() if op not in direct}
 
 
 class TorchConverter:

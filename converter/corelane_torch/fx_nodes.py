@@ -2,11 +2,12 @@
 
 import re
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from corelane.errors import ConversionError
 from corelane.ir.location import Location
@@ -19,6 +20,13 @@ _TORCH = Path(torch.__file__).parent
 def example_of(node: Node) -> Any:
     """The node's result as torch traced it: a fake tensor, a symbolic number, or a list."""
     return node.meta.get("val")
+
+
+def subgraphs(node: Node) -> dict[Node, GraphModule]:
+    """The graphs that a higher-order op is given, by the node that stands for each."""
+    attributes = (source for source in node.all_input_nodes if source.op == "get_attr")
+    found = {x: attrgetter(str(x.target))(node.graph.owning_module) for x in attributes}
+    return {x: graph for x, graph in found.items() if isinstance(graph, GraphModule)}
 
 
 def static_value(value: Any) -> Any:

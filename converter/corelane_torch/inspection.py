@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from corelane.ir.location import Location
 from corelane.ir.module import Module
 from corelane.runtime.ndarray import to_numpy
 from corelane_torch.export.entry_point import EntryPoint
+from corelane_torch.export.noise import SameNoise
 from corelane_torch.export.shared_state import SharedState
 from corelane_torch.fx_nodes import example_of
 from corelane_torch.fx_to_ir.graph_lowering import Observer
@@ -50,6 +52,9 @@ class EntryPointInfo:
     frozen: dict[str, torch.Tensor]
     """The parameters, buffers and constants that are not states, by path in the model."""
 
+    random_state: str | None = None
+    """The name of the generator's state, if the entry point has random ops."""
+
 
 @dataclass(frozen=True)
 class LoweredNode:
@@ -78,7 +83,8 @@ class LoweringTrace:
 
 def describe(entry: EntryPoint, shared: SharedState) -> EntryPointInfo:
     states, inputs = shared.names, zip(entry.input_names, entry.inputs, strict=True)
-    stored = [(slot, slot.initial) for slot in entry.slots if slot.initial is not None]
+    slots = filter(None, (*entry.slots, entry.generator))
+    stored = [(slot, slot.initial) for slot in slots if slot.initial is not None]
     return EntryPointInfo(
         entry.original,
         {name: slot.leaf for name, slot in inputs if slot.leaf is not None},
@@ -86,6 +92,7 @@ def describe(entry: EntryPoint, shared: SharedState) -> EntryPointInfo:
         {states[slot]: slot.path for slot in entry.written if slot.path},
         {states[slot]: shared.initial[states[slot]] for slot, _ in stored if slot in states},
         {str(slot.path): tensor for slot, tensor in stored if slot not in states},
+        states[entry.generator] if entry.generator else None,
     )
 
 
@@ -100,7 +107,8 @@ def trace_lowering(
     module = lower(lambda node, result, location: lowered.update({node: (result, location)}))
 
     interpreter = Interpreter(entry.program.graph_module, garbage_collect_values=False)
-    with torch.no_grad():
+    noise = SameNoise(state[shared.names[entry.generator]]) if entry.generator else nullcontext()
+    with torch.no_grad(), noise:
         arguments = _torch_arguments(entry, shared, inputs, state)
         results = interpreter.run(*arguments, enable_io_processing=False)
 
@@ -133,8 +141,8 @@ def _torch_arguments(
         if slot not in arrays:
             yield example if slot.initial is None else slot.initial
         elif isinstance(example, torch.Tensor):
-            # torch.from_numpy does not take bfloat16.
-            wide = arrays[slot].astype(dtypes.accumulator(arrays[slot].dtype))
+            # torch.from_numpy does not take bfloat16 or 8-bit floats.
+            wide = dtypes.numbers(arrays[slot].astype(dtypes.accumulator(arrays[slot].dtype)))
             yield torch.from_numpy(wide).to(example.dtype)
         else:
             yield arrays[slot].item()

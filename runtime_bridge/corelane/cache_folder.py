@@ -16,12 +16,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import platformdirs
 import xxhash
 
 from corelane.assets.mapped_files import map_file
 from corelane.errors import InputError
 from corelane.ir.dtypes import Array
+
+NOTHING_SHARED = np.empty(0, np.uint8)
+"""The `shared` of an entry that refers to no asset."""
 
 _DEFAULT_MEGABYTES = 1000
 _MAX_ENTRIES = 1000

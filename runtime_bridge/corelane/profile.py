@@ -14,7 +14,6 @@ from corelane.ir.location import Location, location_of
 from corelane.program import AIProgram, module_of
 from corelane.runtime import AIModel, Placement, SpecializationOptions
 from corelane.runtime.scheduler import run_blocking
-from corelane.summary import short_label
 from corelane.units import load_unit
 
 __all__ = ["Cost", "Profile", "profile"]
@@ -57,7 +56,7 @@ class Profile:
     _events: list[_Event]
 
     def by_op(self) -> list[Cost]:
-        """Time by kind of op, largest first. On `cpu`, each name includes ONNX Runtime's kernel."""
+        """Time by kind of op, largest first. On `cpu`, each name says what ran it."""
         return self._grouped(lambda event: event.name)
 
     def by_module(self, depth: int | None = None) -> list[Cost]:
@@ -67,8 +66,7 @@ class Profile:
         """
 
         def path(event: _Event) -> str:
-            parts = event.location.module.split(".")[:depth]
-            return ".".join("*" if part.isdigit() else part for part in parts) or _NOWHERE
+            return ".".join(event.location.in_any_layer.module.split(".")[:depth]) or _NOWHERE
 
         return self._grouped(path)
 
@@ -142,5 +140,5 @@ def _event(span: Span) -> _Event:
     if span.op is None:
         return _Event(f"({span.kernel})", Location(), span)
     op = span.op
-    name = short_label(op)
+    name = op.short_label
     return _Event(f"{name} ({span.kernel})" if span.kernel else name, location_of(op), span)

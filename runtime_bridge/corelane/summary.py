@@ -26,9 +26,13 @@ def summarize(module: Module) -> dict[str, Any]:
     }
 
 
-def short_label(op: ops.Op) -> str:
-    """The op's label without the dialect's prefix."""
-    return op.label if op.composite else op.name.rpartition(".")[2]
+def format_size(count: float) -> str:
+    """A number of bytes in B, kB, MB or GB."""
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
 
 
 def format_shape(tensor: dict[str, Any]) -> str:
@@ -52,7 +56,7 @@ def _function(module: Module, graph: ops.Graph) -> dict[str, Any]:
     arguments = describe(header.argument_names, graph.body.args)
     for dim in map(asdict, header.dims):
         arguments[dim.pop("argument")].setdefault("dims", []).append(dim)
-    names = (short_label(op) for op in walk(graph.body) if not isinstance(op, _BOOKKEEPING))
+    names = (op.short_label for op in walk(graph.body) if not isinstance(op, _BOOKKEEPING))
     return {
         "inputs": arguments[count:],
         "states": arguments[:count],

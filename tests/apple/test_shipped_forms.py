@@ -12,7 +12,7 @@ from corelane.metrics.signal_to_noise import psnr
 from corelane.profile import profile
 from corelane.runtime import SpecializationOptions
 from corelane.units import Settings
-from corelane.units.cpu.unit import split
+from corelane.units.cpu.onnx_engine import split
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.unit_independent]
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from corelane import AIProgram
 from corelane.assets.apple import writer
 from corelane.errors import ExecutionError, UnitUnavailableError
 from corelane.ir import builder as b
@@ -10,7 +11,7 @@ from corelane.ir import ops
 from corelane.ir.builder.core import emit
 from corelane.ir.types import Spec
 from corelane.runtime import SpecializationOptions
-from corelane_testing import TemporaryModelAsset, compare_outputs
+from corelane_testing import OpTest, TemporaryModelAsset, compare_outputs
 from tests.programs import build
 
 pytestmark = pytest.mark.unit_independent
@@ -61,6 +62,9 @@ AVOIDED = {
     "the constants of a product": (lambda x: x * 1e30 * 1e-30, np.float32([1e20])),
 }
 NOT_AVOIDED = {
+    "an integer product overflows": (lambda x: x @ x, np.full((2, 2), 2**20, np.int32)),
+    "a negative power of 1 is 0": (lambda x: x ** (x - 3), np.int32([1, 1])),
+    "it cannot compare complex numbers": (lambda x: x != x * x, np.complex64([1, 1j])),
     "it cannot broadcast to a dynamic size of 0": (lambda x: b.argwhere(x < 0) * 2, MATRIX),
 }
 
@@ -93,3 +97,27 @@ async def test_the_written_form_avoids_a_real_fault(fault, monkeypatch):
 )
 async def test_a_fault_that_no_form_avoids(fault):
     assert await apple_agrees(*NOT_AVOIDED[fault])
+
+
+LATE_READ = """
+coreai.graph @main(%s: !coreai.handle<tensor<f32>> {coreai.name = "s"},
+                   %x: tensor<f32> {coreai.name = "x"})
+    -> (!coreai.token {coreai.name = "s"}, tensor<f32> {coreai.name = "old"}) {
+  %new = coreai.abs %x : tensor<f32> -> tensor<f32>
+  %0 = coreai.create_token : !coreai.token
+  %old, %1 = coreai.read_handle %s, %0
+      : (<tensor<f32>>, !coreai.token) -> (tensor<f32>, !coreai.token)
+  %2 = coreai.write_handle %s, %new, %1
+      : (<tensor<f32>>, tensor<f32>, !coreai.token) -> !coreai.token
+  coreai.output %2, %old : !coreai.token, tensor<f32>
+}
+"""
+
+
+def test_a_state_is_read_before_its_new_value_is_computed(monkeypatch):
+    inputs = {"x": np.array(-2, np.float32), "s": np.array(7, np.float32)}
+    expected = {"old": inputs["s"], "s": abs(inputs["x"])}
+    test = OpTest(None, inputs, coreai_program=AIProgram.parse(LATE_READ), torch_out=expected)
+    assert not test.run("apple").failures
+    monkeypatch.setattr(writer, "add_apple_workarounds", lambda module: None)
+    assert test.run("apple").failures, "Apple has fixed it: drop the workaround"

@@ -131,7 +131,9 @@ def overflow():
     class Big(torch.nn.Module):
         def forward(self, x): return x * 2**30 * 8
     return Big(), torch.tensor([1])
-def random(): return torch.nn.Dropout(), torch.ones(3)
+class Counts(torch.nn.Module):
+    def forward(self, x): return torch.poisson(x)
+def random(): return Counts(), torch.ones(3)
 """
 
 
@@ -146,7 +148,7 @@ def random(): return torch.nn.Dropout(), torch.ones(3)
         ("check models.py:exits", "models.py:exits failed: it called sys.exit(0)"),
         ("convert models.py:number -o out", "must return a module and its example inputs"),
         ("convert models.py:misfit -o out", "torch.export failed on models.py:misfit"),
-        ("check models.py:random", "aten.dropout.default"),
+        ("check models.py:random", "aten.poisson.default"),
         (f"convert {SOURCE} -o .", "left alone"),
         ("run m", "missing input 'x'"),
         ("run m --inputs in.npz -o out", "input 'x' must have shape [4, 8], got [3]"),

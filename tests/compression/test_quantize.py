@@ -1,6 +1,7 @@
 """Compressing the weights of a program."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +16,8 @@ from corelane.compression import (
     quantize,
     set_precision,
 )
-from corelane.compression.schemes import BY_NAME
+from corelane.compression.forms import Encoder, Form
+from corelane.compression.weights import find_weights
 from corelane.errors import InputError
 from corelane.metrics.signal_to_noise import psnr
 from corelane.profile import profile
@@ -24,12 +26,14 @@ from tests.support import convert
 
 pytestmark = pytest.mark.unit_independent
 
-BITS = {"int8": 8, "int4": 4, "palette2": 2, "palette4": 4, "palette6": 6, "palette8": 8}
+BITS = {"int8": 8, "int4": 4, **{f"palette{bits}": bits for bits in (1, 2, 3, 4, 6, 8)}}
 # On normal numbers. Those for palettes are Lloyd and Max's least possible, and 2%.
 NOISE = {
     "int8": 0.007,
     "int4": 0.085,
+    "palette1": 0.615,
     "palette2": 0.35,
+    "palette3": 0.19,
     "palette4": 0.0994,
     "palette6": 0.026,
     "palette8": 0.0066,
@@ -47,13 +51,17 @@ def program(original):
     return copy_of(original)
 
 
+def encode(weight, scheme):
+    (found,) = find_weights(convert(nn.Linear(64, 2), torch.ones(64)).module)
+    return Encoder(replace(found, shape=weight.shape, dtype=weight.dtype), weight).encode(
+        Form(scheme)
+    )
+
+
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_a_scheme_loses_no_more_than_it_should(scheme):
     weight = np.random.default_rng(0).standard_normal((1024, 256), np.float32)
-    assert (
-        np.sqrt(BY_NAME[scheme].encode(weight, (1,), 32).squared_error / weight.size)
-        < NOISE[scheme]
-    )
+    assert np.sqrt(encode(weight, scheme).error / weight.size) < NOISE[scheme]
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -195,8 +203,8 @@ def test_only_programs_with_the_same_outputs_are_compared(original):
 @pytest.mark.parametrize("scheme", ["int8", "int4"])
 def test_the_largest_half_precision_weights_stay_finite(scheme):
     weight = np.resize(np.float16([65504, -65504, 1]), (2, 32))
-    encoded = BY_NAME[scheme].encode(weight, (1,), 32)
-    expanded = encoded.codes.astype(np.float16) * encoded.parameters
+    encoded = encode(weight, scheme)
+    expanded = encoded.codes.astype(np.float16) * encoded.scales
     # Of the two signs, one has a code fewer: in int4, 7 against 8.
     assert np.isfinite(expanded).all()
     assert (np.abs(expanded[0, :2]) >= np.float16(65504 * 7 / 8)).all()

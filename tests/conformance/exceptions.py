@@ -73,6 +73,27 @@ def against_float32(op):
     return call
 
 
+def by_what_it_factorises(op):
+    """Singular vectors and eigenvectors are defined only up to a sign or a phase, and for equal
+    values up to a rotation. So compare the values, the product, and that vectors are orthonormal.
+    """
+
+    def call(x, *args, **kwargs):
+        results = op(x, *args, **kwargs)
+        if len(results) == 2:
+            values, left = results
+            right = left.mH
+        else:
+            left, values, right = results
+            right = right if op is torch.linalg.svd else right.mH
+        count = values.shape[-1]
+        product = left[..., :count] * values[..., None, :] @ right[..., :count, :]
+        # Adding 1 keeps zeros, which hold only rounding errors, from setting the tolerance.
+        return values, product, left.mH @ left + 1, right @ right.mH + 1
+
+    return call
+
+
 UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
 ROUNDED_AT_EVERY_STEP = """
     grid_sampler_2d grid_sampler_3d nn.functional.grid_sample nn.functional.soft_margin_loss
@@ -82,6 +103,9 @@ ROUNDED_AT_EVERY_STEP = """
 WRAPPERS = {
     **dict.fromkeys(UNINITIALISED.split(), ignoring_values),
     **dict.fromkeys(ROUNDED_AT_EVERY_STEP.split(), against_float32),
+    **dict.fromkeys(
+        ["linalg.eigh", "linalg.svd", "svd", "pca_lowrank", "svd_lowrank"], by_what_it_factorises
+    ),
     "topk": by_what_indices_point_at(1),
     "kthvalue": by_what_indices_point_at(1),
     "sort": by_what_indices_point_at(0),
@@ -93,65 +117,25 @@ WRAPPERS = {
 OVERFLOWS = "a result, or a step on the way, is beyond the range of fp16"
 MAGNIFIES = "it magnifies the rounding of a step to fp16"
 CROSSES = "rounding to fp16 crosses a whole number"
-FACTORISES = "it needs a matrix factorisation"
 NO_LOWERING = "it, or an op that it decomposes into, has no lowering"
-DROPOUT = "some samples use dropout, which is random"
 COMPLEX_WIDTH = "the dialect has no complex32 or complex128"
 NO_EXPORT = "torch.export takes none of its samples"
 
-RANDOM = Exempt(
-    "it is random",
-    """bernoulli cauchy exponential geometric log_normal multinomial
-    nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d
-    nn.functional.dropout3d nn.functional.feature_alpha_dropout.with_train
-    nn.functional.fractional_max_pool2d nn.functional.fractional_max_pool3d
-    nn.functional.rrelu normal normal.in_place normal.number_mean pca_lowrank rand_like
-    randint randint_like randn randn_like svd_lowrank uniform""",
-)
-
 REFUSED = [
-    RANDOM,
-    Exempt(
-        "PyTorch interpolates uint8 with a rounding of its own",
-        """_upsample_bilinear2d_aa nn.functional.interpolate.bicubic
-        nn.functional.interpolate.bilinear nn.functional.upsample_bilinear""",
-        only="uint8",
-    ),
     Exempt(
         "PyTorch's metadata and its kernel disagree on a result's dtype",
         "_native_batch_norm_legit",
         only="float16",
-    ),
-    Exempt(
-        "a special function that has no lowering",
-        """igamma igammac special.airy_ai special.bessel_j0 special.bessel_j1 special.bessel_y0
-        special.bessel_y1 special.chebyshev_polynomial_t special.chebyshev_polynomial_u
-        special.chebyshev_polynomial_v special.chebyshev_polynomial_w
-        special.hermite_polynomial_h special.hermite_polynomial_he
-        special.laguerre_polynomial_l special.legendre_polynomial_p
-        special.modified_bessel_k0 special.modified_bessel_k1
-        special.scaled_modified_bessel_k0 special.scaled_modified_bessel_k1
-        special.shifted_chebyshev_polynomial_t special.shifted_chebyshev_polynomial_u
-        special.shifted_chebyshev_polynomial_v special.shifted_chebyshev_polynomial_w""",
     ),
     Exempt("an integer range with fractional bounds", "arange", only="int32"),
     Exempt(
         "export bounds the result by the size before broadcasting, and its own check fails",
         "masked_select",
     ),
-    Exempt("it needs a float's bits, which the dialect cannot see", "frexp hash_tensor nextafter"),
+    Exempt("it needs 64-bit hashes of a float's bits", "hash_tensor"),
     Exempt(
-        FACTORISES,
-        """geqrf linalg.cond linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh
-        linalg.householder_product linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve
-        linalg.lu linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve
-        linalg.matrix_rank.hermitian linalg.pinv linalg.pinv.hermitian linalg.pinv.singular
-        linalg.qr linalg.svd linalg.svdvals linalg.tensorsolve
-        lu lu_solve lu_unpack norm.nuc ormqr pinverse qr svd""",
-    ),
-    Exempt(FACTORISES, "linalg.matrix_rank linalg.norm", only="float32"),
-    Exempt(
-        FACTORISES, "linalg.matrix_norm linalg.norm.subgradients_at_zero", only="float32 complex64"
+        "it needs a factorisation that has no lowering",
+        "linalg.eig linalg.eigvals linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve",
     ),
     Exempt(
         NO_LOWERING,
@@ -159,8 +143,6 @@ REFUSED = [
         nn.functional.linear_cross_entropy.chunked tensor_split""",
     ),
     Exempt(NO_LOWERING, "nn.functional.linear_cross_entropy.chunked_none", only="float32 float16"),
-    Exempt(DROPOUT, "nn.functional.multi_head_attention_forward"),
-    Exempt(DROPOUT, "nn.functional.scaled_dot_product_attention", only="float32 float16"),
     Exempt(COMPLEX_WIDTH, "chalf"),
     Exempt(COMPLEX_WIDTH, "complex view_as_complex", only="float16"),
     Exempt(COMPLEX_WIDTH, "cdouble"),
@@ -184,8 +166,10 @@ REFUSED = [
         prod sigmoid""",
         only="complex64",
     ),
-    Exempt("unique rows, along a dim, have no lowering", "unique unique_consecutive"),
+    Exempt("export records a wrong shape for a negative dim", "unique_consecutive"),
 ]
+
+REFUSED_IF_DYNAMIC = {"resize_as_": "torch cannot remove the in-place op when sizes are dynamic"}
 
 NOT_EXPORTED = [
     Exempt(
@@ -202,10 +186,28 @@ POLYGAMMA = """polygamma.polygamma_n_0 polygamma.polygamma_n_1 polygamma.polygam
     polygamma.polygamma_n_3 polygamma.polygamma_n_4
     special.polygamma.special_polygamma_n_0"""
 
+POLYNOMIALS = """special.chebyshev_polynomial_t special.chebyshev_polynomial_u
+    special.chebyshev_polynomial_v special.chebyshev_polynomial_w special.hermite_polynomial_h
+    special.hermite_polynomial_he special.legendre_polynomial_p
+    special.shifted_chebyshev_polynomial_t special.shifted_chebyshev_polynomial_u
+    special.shifted_chebyshev_polynomial_v special.shifted_chebyshev_polynomial_w"""
+
+BEYOND_FP16_ON_EVERY_UNIT = [
+    Exempt(
+        "terms near 1,500 cancel, and PyTorch's own float16 result is beyond the tolerance too",
+        "nn.functional.multi_head_attention_forward",
+        only="float16",
+    ),
+]
+
 BEYOND_FP16 = [
+    Exempt(OVERFLOWS, POLYNOMIALS, only="float32 int32 int64 uint8"),
+    Exempt(OVERFLOWS, "special.laguerre_polynomial_l", only="float32 int32 int64"),
+    Exempt(MAGNIFIES, "igamma igammac", only="float16"),
+    Exempt(MAGNIFIES, "special.airy_ai", only="int32 int64"),
+    Exempt(MAGNIFIES, "linalg.pinv.singular", only="float32"),
     Exempt(OVERFLOWS, "nn.functional.cosine_embedding_loss", only="bool"),
     Exempt(OVERFLOWS, "abs", only="complex64"),
-    Exempt(OVERFLOWS, "dist linalg.vector_norm", only="float16"),
     Exempt(OVERFLOWS, POLYGAMMA, only="float32"),
     Exempt(OVERFLOWS, "__rpow__ matrix_exp pow", only="float32 bfloat16"),
     Exempt(OVERFLOWS, "nn.functional.soft_margin_loss", only="float32 float16 bfloat16"),
@@ -217,8 +219,7 @@ BEYOND_FP16 = [
         only="uint8",
     ),
     Exempt(MAGNIFIES, POLYGAMMA, only="bfloat16"),
-    Exempt(MAGNIFIES, "nn.functional.multi_head_attention_forward", only="float16"),
-    Exempt(MAGNIFIES, "grid_sampler_2d nn.functional.grid_sample", only="float32 float16"),
+    Exempt(MAGNIFIES, "grid_sampler_2d nn.functional.grid_sample", only="float32"),
     Exempt(MAGNIFIES, "grid_sampler_3d", only="float32 float16 bfloat16"),
     Exempt(MAGNIFIES, "sinc", only="int32 bool int64 uint8"),
     Exempt(MAGNIFIES, "nn.functional.pairwise_distance", only="uint8"),

@@ -5,6 +5,9 @@ import io
 import logging
 from dataclasses import dataclass, field
 
+from torch.export import Dim
+from torch.utils._pytree import tree_map
+
 from corelane.errors import ConversionError, ExecutionError, InputError
 from corelane_testing import OpTest, Replay, TemporaryModelAsset
 from corelane_torch import TorchConverter
@@ -35,8 +38,8 @@ class Verdict:
 class _Converted:
     """A batch's program and recording, or the refusal. A failing batch is split into parts."""
 
-    def __init__(self, samples, keep_64_bit):
-        self.samples, self.keep_64_bit = samples, keep_64_bit
+    def __init__(self, samples, keep_64_bit, is_dynamic):
+        self.samples, self.keep_64_bit, self.is_dynamic = samples, keep_64_bit, is_dynamic
         self.refusal = self.program = self._parts = None
         self._was_tried = False
 
@@ -46,9 +49,13 @@ class _Converted:
         self._was_tried, samples, was_exported = True, self.samples, False
         inputs = {"tensors": [sample.tensors for sample in samples]}
         converter = TorchConverter(keep_64_bit=self.keep_64_bit)
+        has_sizes = self.is_dynamic and any(inputs["tensors"])
+        sizes = tree_map(lambda x: [Dim.AUTO] * x.ndim, inputs) if has_sizes else None
+        # At other sizes, a sample's indices and other arguments would no longer fit its tensors.
+        options = {"converter": converter, "dynamic_shapes": sizes, "other_sizes": False}
         try:
             with quietly():
-                case = OpTest(Batch(samples), inputs, converter=converter).export()
+                case = OpTest(Batch(samples), inputs, **options).export()
                 was_exported = True
                 self.program, self.recording = case.program, case.recording
         except ConversionError as error:
@@ -62,7 +69,7 @@ class _Converted:
     def parts(self):
         size = 1 if len(self.samples) <= 6 or self.refusal else 6
         self._parts = self._parts or [
-            _Converted(self.samples[start : start + size], self.keep_64_bit)
+            _Converted(self.samples[start : start + size], self.keep_64_bit, self.is_dynamic)
             for start in range(0, len(self.samples), size)
         ]
         return self._parts
@@ -94,9 +101,9 @@ class _Converted:
             verdict.not_exported += 1
 
 
-def convert_samples(samples, *, keep_64_bit):
+def convert_samples(samples, *, keep_64_bit, is_dynamic=False):
     return [
-        _Converted(samples[start : start + BATCH_SIZE], keep_64_bit)
+        _Converted(samples[start : start + BATCH_SIZE], keep_64_bit, is_dynamic)
         for start in range(0, len(samples), BATCH_SIZE)
     ]
 

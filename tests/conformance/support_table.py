@@ -1,5 +1,6 @@
 """`--support-table FILE`: what a conformance run found, as a page of op by dtype by unit."""
 
+import textwrap
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -25,7 +26,7 @@ unit, in the order {units}.
 | f | The same, but for some samples `cpu` or `gpu` falls back to the interpreter. |
 | p | Some samples give PyTorch's answer. The others are refused, with the op and source line. |
 | ✗ | Every sample is refused, with the op and source line. |
-| h | On `neural_engine`: some sample needs more range or precision than fp16 has. |
+| h | In float16, or on `neural_engine`: some sample needs more range or precision than fp16 has. |
 | e | `torch.export` fails on every sample. |
 | ! | A wrong answer. |
 
@@ -42,25 +43,36 @@ class SupportTable:
     def __init__(self, path):
         self.path = Path(path)
         self.statuses = defaultdict(dict)
-        self.samples = defaultdict(int)
+        self.dynamic = {}
 
     def pytest_runtest_logreport(self, report):
         found = dict(report.user_properties).get("conformance")
         if found and report.when == "call":
-            name, dtype, unit, status, passed = found
+            name, dtype, unit, status = found
             self.statuses[name, dtype][unit] = status
-            self.samples[dtype, unit] += passed
+        if found := dict(report.user_properties).get("dynamic"):
+            self.dynamic[found[0]] = set(found[1])
+
+    def _dynamic_summary(self):
+        exported = {name: x for name, x in self.dynamic.items() if x != {"not exported"}}
+        failed = sorted(name for name, x in exported.items() if x - {"passed", "fell back"})
+        good = len(exported) - len(failed)
+        return (
+            f"With every size exported as `Dim.AUTO`, {good} of {len(exported)} float32 ops "
+            f"({good / max(len(exported), 1):.1%}) pass on `interpreter`, `cpu` and `gpu`. That is "
+            "measured on three seeded samples of each op, at the samples' own sizes. The others "
+            f"are {', '.join(f'`{name}`' for name in failed)}."
+        )
 
     def pytest_sessionfinish(self, session):
         import torch
 
         from corelane.units import all_kinds
-        from tests.conformance.exceptions import RANDOM
         from tests.conformance.samples import DTYPES
 
-        units = [unit for unit in all_kinds() if any(unit == u for _, u in self.samples)]
+        units = [unit for unit in all_kinds() if any(unit in x for x in self.statuses.values())]
         lines = [INTRODUCTION.format(torch=torch.__version__.split("+")[0], units=", ".join(units))]
-        lines += ["## Summary", "", "Of the ops that export and are not random:", ""]
+        lines += ["## Summary", "", "Of the ops that export:", ""]
         lines += [
             row(
                 "dtype",
@@ -70,17 +82,12 @@ class SupportTable:
                 "refused",
                 "beyond fp16",
                 "wrong",
-                "samples passed",
             ),
-            row(*["---"] * 8),
+            row(*["---"] * 7),
         ]
         for dtype in DTYPES:
             for unit in units:
-                cells = [
-                    by_unit
-                    for (n, d), by_unit in self.statuses.items()
-                    if d == dtype and n not in RANDOM.names
-                ]
+                cells = [by_unit for (n, d), by_unit in self.statuses.items() if d == dtype]
                 count = Counter(cell.get(unit, "not exported") for cell in cells)
                 total, good = (
                     count.total() - count["not exported"],
@@ -97,9 +104,9 @@ class SupportTable:
                         refused,
                         count["beyond fp16"],
                         count["wrong"],
-                        self.samples[dtype, unit],
                     )
                 )
+        lines += ["", textwrap.fill(self._dynamic_summary(), 110)]
         lines += ["", "## By op", "", row("op", *DTYPES), row(*["---"] * (len(DTYPES) + 1))]
         for name in sorted({name for name, _ in self.statuses}, key=str.lower):
             cells = (self.statuses.get((name, dtype), {}) for dtype in DTYPES)

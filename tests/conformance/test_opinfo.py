@@ -1,7 +1,8 @@
 """Each OpInfo sample must give PyTorch's result, or a refusal that names the op and source line.
 
 By default, each op runs on a few samples of one dtype, chosen with a fixed seed. `--every-sample`
-runs every dtype, and all samples of the main dtypes.
+runs every dtype, and all samples of the main dtypes. It also runs three float32 samples of each op
+with every size dynamic.
 """
 
 import random
@@ -16,6 +17,7 @@ from tests.conformance.harness import convert_samples, judge
 from tests.conformance.samples import DTYPES, MAIN_DTYPES, OPS, samples_of, supports
 
 SAMPLES_BY_DEFAULT, SAMPLES_IN_OTHER_DTYPES = 3, 4
+DYNAMIC_OPS_BY_DEFAULT = 15
 
 
 class Refused(Exception):
@@ -31,6 +33,12 @@ class BeyondFp16(Exception):
 
 
 def pytest_generate_tests(metafunc):
+    if metafunc.function is test_op_with_dynamic_sizes:
+        names = [name for name in OPS if supports(name, torch.float32)]
+        if not metafunc.config.getoption("every_sample"):
+            names = random.Random(0).sample(names, DYNAMIC_OPS_BY_DEFAULT)
+        metafunc.parametrize("name", names)
+        return
     cases = []
     for name in OPS:
         dtypes = [dtype for dtype in DTYPES if supports(name, getattr(torch, dtype))]
@@ -44,6 +52,7 @@ def pytest_generate_tests(metafunc):
 def expected_failure(name, dtype, unit):
     for kind, table in (
         (NotExported, exceptions.NOT_EXPORTED),
+        (BeyondFp16, exceptions.BEYOND_FP16_ON_EVERY_UNIT),
         (BeyondFp16, exceptions.BEYOND_FP16 if unit == "neural_engine" else []),
         (Refused, exceptions.REFUSED),
     ):
@@ -87,7 +96,7 @@ async def test_op(name, dtype, compute_unit_kind, request, record_property):
         ):
             break
     status = "beyond fp16" if verdict.wrong and expected is BeyondFp16 else verdict.status
-    record_property("conformance", (name, dtype, unit, status, verdict.passed))
+    record_property("conformance", (name, dtype, unit, status))
 
     if verdict.wrong:
         raise (BeyondFp16 if expected is BeyondFp16 else AssertionError)("\n".join(verdict.wrong))
@@ -97,3 +106,19 @@ async def test_op(name, dtype, compute_unit_kind, request, record_property):
         raise Refused("\n".join(verdict.refusals))
     if not verdict.passed:
         raise NotExported
+
+
+@pytest.mark.unit_independent
+async def test_op_with_dynamic_sizes(name, record_property):
+    """Three samples may miss a refusal, so an op that is listed as refused may also pass."""
+    samples = samples_of(name, torch.float32, exceptions.WRAPPERS.get(name))
+    samples = random.Random(0).sample(samples, min(len(samples), SAMPLES_BY_DEFAULT))
+    batches = convert_samples(samples, keep_64_bit=False, is_dynamic=True)
+    verdicts = {unit: await judge(batches, unit) for unit in ("interpreter", "cpu", "gpu")}
+    record_property("dynamic", (name, [verdict.status for verdict in verdicts.values()]))
+    may_refuse = (
+        expected_failure(name, "float32", "cpu")[0] or name in exceptions.REFUSED_IF_DYNAMIC
+    )
+    for unit, verdict in verdicts.items():
+        assert not verdict.wrong, f"on {unit}: {verdict.wrong[0]}"
+        assert may_refuse or not verdict.refusals, f"on {unit}: {verdict.refusals[0]}"

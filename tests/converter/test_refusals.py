@@ -27,8 +27,8 @@ shift.register_fake(lambda x, by=1.0: torch.empty_like(x))
 class Unsupported(nn.Module):
     def forward(self, x):
         y = shift(x)
-        z = torch.linalg.eigvalsh(y + 1)
-        return F.dropout(z) + torch.rand_like(z)
+        z = torch.linalg.eigvals(y + 1).real
+        return torch.poisson(z) + torch.binomial(z, z)
 
 
 def test_every_unsupported_op_is_in_one_error_with_its_line():
@@ -39,9 +39,9 @@ def test_every_unsupported_op_is_in_one_error_with_its_line():
     assert heading == "4 ops cannot be converted"
     assert [row.split(": ")[0] for row in rows] == [
         f"corelane_tests.shift.default test_refusals.py:{first + 1} (1)",
-        f"aten.linalg_eigvalsh.default test_refusals.py:{first + 2} (1)",
-        f"aten.dropout.default test_refusals.py:{first + 3} (1)",
-        f"aten.rand_like.default test_refusals.py:{first + 3} (1)",
+        f"aten.linalg_eigvals.default test_refusals.py:{first + 2} (1)",
+        f"aten.poisson.default test_refusals.py:{first + 3} (1)",
+        f"aten.binomial.default test_refusals.py:{first + 3} (1)",
     ]
     assert all("pass the noise in as an input" in row for row in rows[2:])
     assert "register_torch_lowering" in remedy

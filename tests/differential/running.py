@@ -3,12 +3,30 @@
 import numpy as np
 
 from corelane.errors import ExecutionError
+from corelane.ir import dtypes
 from corelane.runtime import AIModel
 from corelane.runtime.scheduler import run_blocking
 from corelane.units import load_unit
 from corelane_testing.compare.comparison import compare
 from corelane_testing.compare.rules import Tolerance
-from tests.differential.values import hostile_inputs
+from corelane_testing.generate.values import Fill
+
+NOT_FINITE = np.nan, np.inf, -np.inf
+PLANTED = [Fill("one {}", number) for number in (*NOT_FINITE, 1e30, -1e30)]
+# No row is huge: sums of huge values cancel in any order, or overflow.
+WHOLE = [Fill("a row of {}", number) for number in NOT_FINITE]
+WHOLE += [Fill("noise times {}", 1e-30), Fill("multiples of {}", 1)]
+WHOLE += [Fill("all {}", 0), Fill("all {}", 0.75)]
+
+
+def hostile_inputs(examples, rounds):
+    """Gives (label, arrays): the examples, with one float operand at a time filled anew."""
+    random = np.random.default_rng(0)
+    yield "as given", examples
+    for position, x in enumerate(examples):
+        for fill in PLANTED * rounds + WHOLE if x.dtype in dtypes.FLOAT else ():
+            arrays = [*examples[:position], fill(x, random), *examples[position + 1 :]]
+            yield f"operand {position}: {fill}", arrays
 
 
 def runner(program, unit):

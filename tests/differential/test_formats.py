@@ -1,13 +1,11 @@
 """Saving and loading changes nothing, in any format and on any unit."""
 
-import warnings
-
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
-from corelane import AIModelAsset, AIProgram
+from corelane import AIProgram
 from corelane.compression import set_precision
 from corelane.errors import ExecutionError
 from corelane.ir import builder as b
@@ -15,6 +13,7 @@ from corelane.ir.types import Spec
 from corelane.runtime import AIModel
 from corelane.units import load_unit
 from corelane_testing import diff
+from corelane_testing.generate.programs import checks
 from tests.apple.test_workarounds import AVOIDED
 from tests.differential.running import differences, runner
 from tests.differential.test_kernels import CASES, attention
@@ -27,10 +26,7 @@ UNITS = ("interpreter", "cpu", "gpu", "neural_engine")
 
 
 def saved_and_loaded(program, format, folder):
-    if format == "text":
-        return AIProgram.parse(str(program))
-    with warnings.catch_warnings(action="ignore"):
-        return AIModelAsset.load(program.save_asset(folder / "m.aimodel", format).path).program
+    return AIProgram(checks.saved_and_loaded(program.module, format, folder))
 
 
 def mixed(self, x, n):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from corelane.codegen import rules as native_rules
 from corelane.ir import builder as b
 from corelane.ir.composites import BUILT_IN
 from corelane.ir.types import Spec
@@ -84,6 +85,7 @@ CASES = {
     "scaled_dot_product_attention": (attention(), Q, K, V),
     "attention, causal": (attention(is_causal=True), *SQUARE),
     "attention, causal over more keys": (attention(is_causal=True), Q, K, V),
+    "attention, causal, in blocks": (attention(is_causal=True), *normal(3, 1, 2, 8, 8)),
     "attention, window": (attention(window_size=2, scale=0.5), Q, K, V),
     "attention, boolean mask": (attention(), Q, K, V, VISIBLE),
     "attention, additive mask": (attention(), Q, K, V, BIAS),
@@ -109,12 +111,12 @@ CASES = {
 
 
 def test_every_fused_kernel_has_a_case():
-    tables = cpu_fused.FUSED, gpu_fused.FUSED
+    tables = cpu_fused.FUSED, native_rules.FUSED, gpu_fused.FUSED
     fused = {name for name, known in BUILT_IN.items() if any(known in table for table in tables)}
     assert {"rope"} <= fused - {"runtime_assert"} <= CASES.keys()
 
 
-@pytest.mark.parametrize("unit", ["cpu", "gpu"])
+@pytest.mark.parametrize("unit", ["cpu", "cpu:native", "gpu"])
 @pytest.mark.parametrize("name", CASES)
 def test_a_kernel_gives_the_answer_of_its_body(name, unit):
     function, *examples = CASES[name]

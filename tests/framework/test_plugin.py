@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -26,18 +25,6 @@ class Sum(torch.nn.Module):
 def check(dtype=torch.float32, **options):
     validate_numerical_output_sync(model=Sum(dtype), x=torch.ones(2, dtype=dtype), **options)
 """
-
-
-@pytest.fixture
-def project(pytester, monkeypatch):
-    # An in-process run forgets the modules that it imported, but torch's cannot be imported twice.
-    def forget_only_its_own(snapshot):
-        for name in [name for name in sys.modules if name in ("test_it", "test_sum")]:
-            del sys.modules[name]
-
-    monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", forget_only_its_own)
-    pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = function")
-    return pytester
 
 
 def write(project, body, name="tests/test_it"):

@@ -3,7 +3,7 @@
 import pytest
 
 from corelane import AIProgram
-from corelane.errors import ConversionError, ExecutionError
+from corelane.errors import ExecutionError
 from corelane_testing import OpTest, validate_numerical_output
 from corelane_torch import TorchConverter, get_decomp_table
 from tests.cases import CASES
@@ -71,33 +71,15 @@ def test_text_parses_back_to_itself(name):
     assert AIProgram.parse(text).to_text(locations=True) == text
 
 
-REFUSED = {
-    "attention_score_function": "flex_attention has no lowering",
-    "conv_kernel_is_input": "a convolution's kernel must have a static size",
-    "fft_any_image_size": "a Fourier transform must have a static length",
-    "linalg_nearest_rotation": "svd has no lowering",
-    "quant_fake_quantize": "fake_quantize has no lowering",
-    "quant_float8_weights": "only the compression ops take float8 tensors",
-    "quant_integer_matmul": "_int_mm has no lowering",
-    "quant_per_token": "quantize_per_token has no lowering",
-    "resize_antialias_any_size": "an antialiased resize must have static sizes",
-    "resize_bytes": "torch rounds a resize of uint8 in its own way",
-    "sample_latent": "it is random",
-    "sample_top_p": "it is random",
-    "unique_rows": "unique along an axis has no lowering",
-}
 INPUT_BEYOND_FP16 = pytest.mark.xfail_on_unit(
     "neural_engine", reason="its input 65,536 is inf in fp16"
 )
-MARKS = {
-    name: pytest.mark.xfail(raises=ConversionError, reason=why) for name, why in REFUSED.items()
-}
-MARKS["log2_power_of_two"] = INPUT_BEYOND_FP16
+MARKS = {"log2_power_of_two": INPUT_BEYOND_FP16}
 
 
 @pytest.mark.parametrize("optimize", [False, True], ids=["as_lowered", "optimized"])
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=MARKS.get(name, ())) for name in MORE_CASES]
 )
-async def test_a_harder_case_is_right_or_refused(name, optimize):
+async def test_a_harder_case(name, optimize):
     await validate(name, run_optimize_passes=optimize)

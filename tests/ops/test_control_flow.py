@@ -1,10 +1,11 @@
 import pytest
 import torch
+from torch._dynamo.exc import UncapturedHigherOrderOpError
 from torch._higher_order_ops import map as map_
 from torch._higher_order_ops.scan import scan
 
 from corelane_testing import make_dynamic_shapes, validate_numerical_output
-from tests.support import converted_once, module
+from tests.support import converted_once, fails_on_torch_2_9, module
 
 pytestmark = [pytest.mark.control_flow, converted_once]
 
@@ -91,3 +92,34 @@ async def test_a_branch_that_is_not_taken_cannot_fail():
 
     calls = [{"x": torch.randn(3), "at": torch.tensor([at])} for at in (1, 7)]
     await validate_numerical_output(model=module(forward), calls=calls)
+
+
+def write_in_one_branch(self, x):
+    def count(x):
+        self.total[1:].add_(x[1:])
+        return x * self.total
+
+    return torch.cond(x.sum() > 0, count, lambda x: x - self.total, (x,)) + self.total
+
+
+def write_in_nested_branches(self, x):
+    def scale(x):
+        self.total.mul_(2)
+        return x.clone()
+
+    def reset(x):
+        self.total.copy_(x)
+        return -x
+
+    def inner(x):
+        return torch.cond(x[0] > 1, scale, reset, (x,)) + self.total
+
+    before = self.total + 1
+    return before, torch.cond(x.sum() > 0, inner, lambda x: x + 1, (x,))
+
+
+@fails_on_torch_2_9("export refuses a write in a branch", UncapturedHigherOrderOpError)
+@pytest.mark.parametrize("forward", [write_in_one_branch, write_in_nested_branches])
+async def test_a_branch_writes_a_buffer(forward):
+    calls = [{"x": torch.tensor([n, 0.5, 0.25])} for n in (0.5, -3, 2, 2, -3, 0.5)]
+    await validate_numerical_output(model=module(forward, total=torch.ones(3)), calls=calls)

@@ -13,7 +13,7 @@ aten = torch.ops.aten
 
 @pytest.mark.unit_independent
 @fails_on_torch_2_9("the gradient of max_pool2d is left over too", AssertionError)
-def test_every_core_op_is_lowered_decomposed_functionalized_or_random():
+def test_every_core_op_is_lowered_decomposed_or_functionalized():
     names = (
         name[6:].partition(".")
         for name in torch._C._dispatch_get_all_op_names()
@@ -26,11 +26,7 @@ def test_every_core_op_is_lowered_decomposed_functionalized_or_random():
     known = {*LOWERINGS, *_table(frozenset())}
     left = [op for op in core if op not in known and not op._can_decompose()]
     assert len(core) > 150
-    assert {str(op) for op in left} == {
-        "aten.rand.default",
-        "aten.randperm.default",
-        "aten.resize_.default",
-    }
+    assert {str(op) for op in left} == {"aten.resize_.default"}
 
 
 @pytest.mark.parametrize("transposed", [False, True])

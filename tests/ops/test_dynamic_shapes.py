@@ -76,6 +76,16 @@ ON_IMAGES = {
     "repeat_interleave": lambda x: x.repeat_interleave((x[0, 0, 0] > 0).long() + 1, 3),
     "join": lambda x: torch.cat([x.nonzero_static(size=2), torch.ones(2, 1).long()], 1),
     "unique": lambda x: x.round().unique(return_inverse=True, return_counts=True),
+    "unique along an axis": lambda x: (x[0] > 0.8).int().unique(True, True, True, dim=2),
+    "antialias": lambda x: (
+        F.interpolate(x, (6, 4), mode="bicubic", antialias=True),
+        F.interpolate(x, scale_factor=0.7, mode="bilinear", antialias=True),
+    ),
+    "kernel": lambda x: (
+        F.conv2d(x, x[:2, :1, ::3, ::2], stride=(1, 2), padding=2, dilation=(2, 1), groups=2),
+        F.conv1d(x[0], x[0, :, :, ::3], padding="same", dilation=2),
+        F.conv_transpose2d(x, x[:2, :, ::3, ::2], stride=2, padding=1),
+    ),
     "aranges": lambda x: (torch.arange(x.shape[2], 1, -2), torch.arange(0.5, x.shape[3], 0.75)),
 }
 
@@ -105,6 +115,38 @@ async def test_other_sizes(name):
 )
 async def test_recurrent_layers(kind, options):
     await validate_numerical_output(model=kind(3, 4, **options).eval(), input=torch.randn(5, 2, 3))
+
+
+@fails_on_torch_2_9("export refuses a recurrent layer that is the whole model", ValueError)
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "batch_first": True, "proj_size": 2}),
+        (nn.GRU, {"bias": False}),
+        (nn.RNN, {"nonlinearity": "relu", "bidirectional": True}),
+    ],
+)
+async def test_recurrent_layers_of_any_length(kind, options):
+    await validate_numerical_output(
+        model=kind(3, 4, **options).eval(),
+        input=torch.randn(5, 2, 3),
+        dynamic_shapes={"input": {0: Dim("first", min=1, max=30), 1: Dim("second", min=1)}},
+    )
+
+
+@pytest.mark.slow
+async def test_fourier_transforms_of_any_length():
+    def forward(x):
+        spectrum = torch.fft.rfft(x, norm="ortho")
+        return spectrum, torch.fft.irfft(spectrum * 1j, x.shape[1], norm="ortho")
+
+    await validate_numerical_output(
+        model=module(forward),
+        calls=[{"x": torch.randn(1, n)} for n in (12, 511, 513, 48_017)],
+        dynamic_shapes={"x": {1: Dim.AUTO}},
+        other_sizes=False,
+        unit=["interpreter", "cpu", "gpu"],
+    )
 
 
 async def test_an_assumption_that_export_made_about_a_size_is_checked():

@@ -16,6 +16,13 @@ def spectrogram(x):
     return torch.stft(x, 400, 160, window=torch.hann_window(400), return_complex=True).abs()
 
 
+def windowed(x):
+    kinds = (torch.hann_window, torch.hamming_window, torch.blackman_window, torch.bartlett_window)
+    windows = [kind(9, periodic) for kind in kinds for periodic in (True, False)]
+    windows += [torch.hamming_window(9, False, 0.6, 0.3), torch.kaiser_window(9, True, 3.0)]
+    return x * torch.stack(windows) * torch.kaiser_window(9).add(torch.blackman_window(1))
+
+
 def under_autocast(x):
     with torch.autocast("cpu", dtype=torch.bfloat16):
         product = x @ x.T
@@ -38,6 +45,9 @@ MODELS = {
         module(lambda x: torch.fft.irfft(torch.fft.rfft(x) / 4)),
         [(2, 1030)],
     ),
+    "prime length": lambda: (module(lambda x: torch.fft.irfft(x / 64, 4099)), [(2050,)]),
+    "windows": lambda: (module(windowed), [(9,)]),
+    "vmap": lambda: (module(lambda x: torch.vmap(torch.dot)(x, x)), [(2, 3)]),
     "autocast": lambda: (module(under_autocast), [(2, 3)]),
     "a buffer that is assigned to": lambda: (module(rebinding, level=torch.ones(2)), [(2,)]),
 }

@@ -131,7 +131,7 @@ async def test_signs_of_zeros(specialization_options):
     [
         lambda x: (F.layer_norm(x, (4096,)), F.rms_norm(x, (4096,)), F.group_norm(x[None], 2)),
         lambda x: (x.logsumexp(1), x.mean(), x.log_softmax(1)),
-        beyond_fp16(lambda x: (x.std(1), x.norm(dim=1), x * 1e-6 * 1e5)),
+        lambda x: (x.std(1), x.norm(dim=1), x * 1e-6 * 1e5),
         lambda x: (x.abs().clamp(max=1).sum(1), (x > 0).half().cumsum(1)),
         lambda x: F.scaled_dot_product_attention(*[x.reshape(1, 2, 16, 256)] * 3),
     ],
@@ -178,3 +178,27 @@ async def test_norms_of_data_far_from_zero():
 async def test_a_histogram_of_one_large_number(value, dtype):
     x = torch.full((3,), value, dtype=dtype)
     await validate_numerical_output(model=module(lambda x: x.histc(5)), x=x)
+
+
+async def test_margin_losses_skip_nan_and_count_repeated_labels():
+    def forward(x, label, labels):
+        single = F.multi_margin_loss(x, label, p=2, weight=x[0], reduction="none")
+        return single, F.multilabel_margin_loss(x, labels, reduction="none")
+
+    x = torch.tensor([[0.25, 0.5, -1], [1, 0, 0.5], [INF, INF, 0], [1, NAN, 1.5]])
+    labels = torch.tensor([[1, 1, -1], [-1, 0, 2], [0, -1, 0], [0, -1, -1]])
+    await validate_numerical_output(
+        model=module(forward), x=x, label=torch.tensor([0, 2, 0, 0]), labels=labels
+    )
+
+
+async def test_zeta_of_a_huge_exponent():
+    s, q = torch.tensor([INF, INF, 6e4]), torch.tensor([0.5, 1, 1])
+    await validate_numerical_output(model=module(lambda s, q: torch.special.zeta(s, q)), s=s, q=q)
+
+
+async def test_an_infinite_weight_of_a_transposed_convolution_reaches_only_its_own_outputs():
+    weight = torch.ones(1, 1, 2, 2)
+    weight[0, 0, 0, 1] = INF
+    model = module(lambda x, weight: F.conv_transpose2d(x, weight, stride=2))
+    await validate_numerical_output(model=model, x=torch.ones(1, 1, 2, 2), weight=weight)

@@ -16,7 +16,7 @@ from corelane.runtime import SpecializationOptions
 from corelane.units import Settings
 from corelane.units.cpu import attention_trimming
 from corelane.units.cpu.onnx import weight_memory
-from corelane.units.cpu.unit import split
+from corelane.units.cpu.onnx_engine import split
 from corelane_testing import (
     TemporaryModelAsset,
     filecheck_pattern,

@@ -12,6 +12,7 @@ from corelane.ir.types import Spec
 from corelane.lint import lint_function
 from corelane.units.neural_engine.rounding import to_half
 from corelane_testing import MismatchError, validate_numerical_output
+from tests.compression.common import call, load
 from tests.programs import build
 from tests.support import convert, module, run_python
 
@@ -46,6 +47,11 @@ LOUD = torch.linspace(-200, 200, 16)
 @pytest.mark.xfail_on_unit("neural_engine", reason="its sum overflows fp16", raises=MismatchError)
 async def test_a_model_that_is_right_in_float32():
     await validate_numerical_output(model=Energy(), x=LOUD)
+
+
+def errors_in(program, x):
+    _, findings = lint_function(program, "main", ({"x": x}, {}))
+    return [finding for finding in findings if finding.severity == "error"]
 
 
 @once
@@ -90,7 +96,7 @@ async def test_accumulation_is_wide_and_integers_are_exact():
     ],
 )
 def test_hazards(function, x, kinds):
-    _, hazards = lint_function(convert(function, x), "main", ({"x": x.numpy()}, {}))
+    hazards = errors_in(convert(function, x), x.numpy())
     assert [hazard.kind for hazard in hazards] == kinds
     assert all(hazard.advice for hazard in hazards)
 
@@ -101,7 +107,7 @@ def test_a_mask_is_found_ahead_of_sinks():
         return b.scaled_dot_product_attention(x, x, x, b.log(x), x[0, :, 0, 0])
 
     x = np.eye(2, dtype="f")[None, None]
-    _, hazards = lint_function(build(attention, Spec.of(x)), "main", ({"x": x}, {}))
+    hazards = errors_in(build(attention, Spec.of(x)), x)
     assert [hazard.kind for hazard in hazards] == ["mask"]
 
 
@@ -119,7 +125,28 @@ def test_a_mask_is_found_ahead_of_sinks():
 )
 def test_placement(function, x, reasons, hand_overs):
     shapes = [{0: Dim("n")}] if "dynamic shape" in reasons else None
-    placement, _ = lint_function(convert(function, x, dynamic_shapes=shapes), "main", None)
+    placement, findings = lint_function(convert(function, x, dynamic_shapes=shapes), "main", None)
+    assert [finding.kind for finding in findings] == reasons
     assert [one.reason.split(":")[0] for one in placement.fallbacks] == reasons
     assert all(one.location.startswith("test_neural_engine.py:") for one in placement.fallbacks)
     assert (placement.hand_overs, placement.is_hardware) == (hand_overs, False)
+
+
+@once
+@pytest.mark.parametrize("width", [8, 2048], ids=["numpy", "native"])
+def test_in_mixed_precision_float32_ops_keep_their_range_and_leave_the_engine(width):
+    weight, x = torch.eye(width).half(), torch.full((1, width), 20.0)
+
+    def mixed(x):
+        return ((x.half() @ weight).float().exp() + 1e6).log().half() * 2
+
+    def only_stored_in_half(x):
+        return ((x @ weight.float()).exp() + 1e6).log() * 2
+
+    function = load(program := convert(mixed, x), "neural_engine")
+    assert function.placement.engine == ("numpy" if width == 8 else "native")
+    np.testing.assert_array_equal(call(function, x), mixed(x))
+    reasons = [fallback.reason for fallback in function.placement.fallbacks]
+    assert reasons == ["precision: it computes in float32"] * 3
+    assert (function.placement.hand_overs, errors_in(program, x.numpy())) == (2, [])
+    assert np.isinf(call(load(convert(only_stored_in_half, x), "neural_engine"), x)).all()

@@ -7,10 +7,12 @@ from itertools import islice
 from pathlib import Path
 
 from corelane import AIProgram, compression
-from corelane.compression import Accuracy, CompressionError, WeightReport
+from corelane.compression import Accuracy, CompressionError, Recipe, WeightReport
+from corelane.compression.compressor import digest_of
 from corelane.compression.rules import choose
 from corelane.errors import InputError
-from corelane_cli.display import format_size, print_table
+from corelane.summary import format_size
+from corelane_cli.display import print_table
 from corelane_cli.function_arguments import choose_function, read_arrays
 
 _MAX_ROWS = 5
@@ -26,12 +28,16 @@ class Compression:
     rules: list[str] | None
     min_size: int | None
     block_size: int | None
+    recipe: Path | None
     inputs: Path | None
     state: Path | None
     function: str | None
 
     def __post_init__(self) -> None:
         """Check the options now, since conversion is slow."""
+        if self.recipe and (self.precision or self.scheme or self.rules):
+            raise InputError("--recipe makes the choices of --precision, --quantize and --rule")
+        self._recipe = Recipe.load(self.recipe) if self.recipe else None
         self._by_pattern: dict[str, str | None] = {}
         for rule in self.rules or ():
             pattern, equals, scheme = rule.rpartition("=")
@@ -60,6 +66,8 @@ class Compression:
     @property
     def label(self) -> str:
         """A suffix for the output's name, such as "fp16-int8". Empty if there is nothing to do."""
+        if self.recipe:
+            return "recipe"
         return "-".join(filter(None, [self.precision, "mixed" if self.rules else self.scheme]))
 
     def apply(self, program: AIProgram, begin: Callable[[str], None]) -> Callable[[], None]:
@@ -71,6 +79,8 @@ class Compression:
             name = choose_function(program, self.function)
             inputs, state = read_arrays(program, name, self.inputs, self.state)
         begin("Compressing")
+        if self._recipe:
+            compression.apply_recipe(program, self._recipe)
         if self.precision:
             compression.set_precision(program, self.precision, keep=self.keep or ())
         if self.scheme or self.rules:
@@ -82,9 +92,13 @@ class Compression:
             accuracy = compression.measure_accuracy(
                 original, program, inputs, state=state, function=name
             )
+            if self._recipe:  # Scaled and rotated values cannot be compared layer by layer.
+                accuracy = Accuracy(accuracy.psnr, {})
             _require_positive_psnr(accuracy)
         before, after = (p.module.resources.nbytes for p in (original, program))
-        return lambda: _report(before, after, weights, accuracy)
+        digest = self._recipe and self._recipe.digest
+        is_same = digest_of(program.module) == digest if digest else None
+        return lambda: _report(before, after, weights, accuracy, is_same)
 
 
 def _require_positive_psnr(accuracy: Accuracy) -> None:
@@ -98,10 +112,18 @@ def _require_positive_psnr(accuracy: Accuracy) -> None:
 
 
 def _report(
-    before: int, after: int, weights: list[WeightReport] | None, accuracy: Accuracy | None
+    before: int,
+    after: int,
+    weights: list[WeightReport] | None,
+    accuracy: Accuracy | None,
+    is_same: bool | None,
 ) -> None:
     ratio = f" ({after / before:.3f}x)" if before else ""
     print(f"weights: {format_size(before)} before, {format_size(after)} after{ratio}")
+    if is_same:
+        print("  the result has the recipe's digest")
+    elif is_same is not None:
+        print("  the result does not have the recipe's digest: the recipe or the model has changed")
     if weights == []:
         print("  no product, embedding or convolution has float weights to compress")
     for (scheme, reason), count in Counter((w.scheme, w.reason) for w in weights or ()).items():

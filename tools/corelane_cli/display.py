@@ -1,6 +1,7 @@
 """Tables and progress. Names from models are always shown as text, never read as markup."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -12,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 _UNLIMITED = 10_000
+_SECONDS_PER_LINE = 15
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -31,17 +33,10 @@ def verdict(passed: bool) -> Text:
     return Text("ok", style="green") if passed else Text("FAIL", style="bold red")
 
 
-def format_size(count: float) -> str:
-    """A number of bytes in B, kB, MB or GB."""
-    for unit in ("B", "kB", "MB"):
-        if count < 1000:
-            return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1000
-    return f"{count:.1f} GB"
-
-
 def size_on_disk(path: Path) -> str:
     """The formatted size of a file, or of the files in a folder."""
+    from corelane.summary import format_size
+
     files = path.iterdir() if path.is_dir() else [path]
     return format_size(sum(file.stat().st_size for file in files))
 
@@ -69,6 +64,24 @@ def counting(things: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(
             task, description=f"{done} of {total} {things}", completed=done, total=total
         )
+
+
+@contextmanager
+def stages() -> Iterator[Callable[[str, int, int], None]]:
+    """Show the progress of long work. Provides a function of the stage, the steps done and their
+    total. Where there is no terminal, as in CI, it prints a line to stderr now and then.
+    """
+    with _bar() as bar, redirect_stdout(sys.stderr):
+        task, printed = bar.add_task("", total=None), time.monotonic()
+
+        def show(stage: str, done: int, total: int) -> None:
+            nonlocal printed
+            bar.update(task, description=stage, completed=done, total=total)
+            if bar.disable and time.monotonic() - printed > _SECONDS_PER_LINE:
+                print(f"{stage}: {done} of {total}", file=sys.stderr, flush=True)
+                printed = time.monotonic()
+
+        yield show
 
 
 @contextmanager

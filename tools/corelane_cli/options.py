@@ -15,7 +15,7 @@ Source = Annotated[
     typer.Argument(
         help="A .pt2 file, or file.py:function returning a module and its example inputs, or an "
         "ExportedProgram, optionally followed by a TorchConverter. Either is code: use only those "
-        "that you trust."
+        "that you trust. Or a model on the Hugging Face hub, as owner/name."
     ),
 ]
 Asset = Annotated[Path, typer.Argument(help="An asset: a folder, or one file.")]
@@ -88,7 +88,10 @@ FORMATS = "corelane's own format, or the .aimodel that Xcode opens."
 Precision = Annotated[str | None, typer.Option(help="Compute in half precision: fp16 or bf16.")]
 Keep = Annotated[
     list[str] | None,
-    typer.Option(metavar="PATTERN", help="Modules that --precision leaves alone. May be repeated."),
+    typer.Option(
+        metavar="OPS",
+        help="Ops to keep in float32, by module pattern or file.py:line. May be repeated.",
+    ),
 ]
 Quantize = Annotated[
     str | None,
@@ -107,6 +110,9 @@ MinSize = Annotated[
 ]
 BlockSize = Annotated[
     int | None, typer.Option(help="How many int4 weights share a scale. [default: 32]")
+]
+Recipe = Annotated[
+    Path | None, typer.Option(help="A TOML file of choices to follow, as `corelane fit` writes.")
 ]
 
 

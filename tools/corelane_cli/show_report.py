@@ -12,7 +12,13 @@ from corelane_testing.reports.tables import Table, fact_rows, format_value, wors
 
 
 def show_report(
-    report: Report, as_json: bool, html: Path | None, *, tensors: int = 0, facts: bool = False
+    report: Report,
+    as_json: bool,
+    html: Path | None,
+    *,
+    tensors: int = 0,
+    facts: bool = False,
+    max_rows: int | None = None,
 ) -> None:
     """Print JSON, or else the facts if asked, the tables, the worst `tensors` and the summary.
 
@@ -24,7 +30,7 @@ def show_report(
         if facts and (rows := fact_rows(report.facts)):
             print(*(f"{key}: {value}" for key, value in rows), "", sep="\n")
         for table in (*report.tables, worst_tensors(report.tensors, tensors, brief=True)):
-            _show(table)
+            _show(table, max_rows)
         print(report.summary)
     sys.stdout.flush()
     if html:
@@ -33,11 +39,14 @@ def show_report(
         raise typer.Exit(1)
 
 
-def _show(table: Table) -> None:
+def _show(table: Table, max_rows: int | None) -> None:
     if table.rows:
         print(table.title)
         rows = [
-            [verdict(x) if isinstance(x, bool) else format_value(x) for x in r] for r in table.rows
+            [verdict(x) if isinstance(x, bool) else format_value(x) for x in r]
+            for r in table.rows[:max_rows]
         ]
         print_table(table.headings, rows)
+        if more := len(table.rows) - len(rows):
+            print(f"... and {more} more, which --html and --json show")
         print()

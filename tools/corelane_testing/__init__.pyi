@@ -11,6 +11,10 @@ from .diagnose.probe.probe import probe as probe
 from .diagnose.record import record as record
 from .diagnose.replay import replay as replay
 from .filecheck import filecheck_pattern as filecheck_pattern
+from .fitting.fit import fit as fit
+from .generate.modules.explore import Exploration as Exploration
+from .generate.modules.explore import explore as explore
+from .generate.values import Domain as Domain
 from .recording.replay import Replay as Replay
 from .reports.report import Report as Report
 from .validate.calls import Call as Call

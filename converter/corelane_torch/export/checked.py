@@ -9,9 +9,11 @@ from torch.export import ExportedProgram, ShapesCollection, _trace
 
 from corelane_torch.export.checks.assignments import refuse_misrecorded_assignments
 from corelane_torch.export.checks.lost_state import refuse_lost_state
+from corelane_torch.export.checks.reseeding import refuse_reseeding
 from corelane_torch.export.checks.smallest_sizes import check_smallest_sizes
 from corelane_torch.export.checks.snapshot import Checkpoint, Snapshot
 from corelane_torch.export.checks.tied_inputs import untied
+from corelane_torch.export.shape_rules import general_shape_rules
 
 
 @contextmanager
@@ -34,11 +36,12 @@ def checked_exports() -> Iterator[list[ExportedProgram]]:
         ):  # It looks tensors up by identity, and we copy some.
             shapes = shapes.dynamic_shapes(model, args, kwargs)
         args, kwargs = untied((args, kwargs or {}), Snapshot(model).tensors)
-        programs.append(exported := original(model, args, kwargs, shapes, **options))
+        with general_shape_rules():
+            programs.append(exported := original(model, args, kwargs, shapes, **options))
         refuse_misrecorded_assignments(exported)
         with torch.no_grad():
             start = Checkpoint(model)
-            for check in (refuse_lost_state, check_smallest_sizes):
+            for check in (refuse_lost_state, refuse_reseeding, check_smallest_sizes):
                 try:
                     check(model, (args, kwargs), exported, start)
                 finally:

@@ -16,18 +16,24 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from corelane.errors import ConversionError, first_line
-from corelane_torch.fx_nodes import example_of
+from corelane_torch.export.flex_attention import flex_attention
+from corelane_torch.export.random_ops import DEFINITIONS, is_seeded
+from corelane_torch.fx_nodes import example_of, subgraphs
 
 
 @cache
 def _table(lowered: frozenset[Any]) -> dict[Any, Callable[..., Any]]:
     table = {**decomposition_table, **torch._decomp._core_aten_decompositions_post_autograd()}
+    # torch's decompositions of random ops need not draw as its eager kernels do.
+    table = {op: function for op, function in table.items() if not is_seeded(op)} | DEFINITIONS
     return {op: function for op, function in table.items() if op not in lowered}
 
 
 def decompose(node: Node, lowered: Collection[Any]) -> GraphModule | None:
     """The node's op as a graph of simpler ops, or `None` if torch has no decomposition for it."""
     op = node.target
+    if str(op) == "flex_attention":
+        return trace(node, flex_attention, lowered)
     if isinstance(op, OpOverload) and (op in _table(frozenset(lowered)) or op._can_decompose()):
         return trace(node, op, lowered)
     return None
@@ -38,10 +44,11 @@ def trace(node: Node, function: Callable[..., Any], lowered: Collection[Any]) ->
 
     def call(*values: Any) -> Any:
         by_node = dict(zip(node.all_input_nodes, values, strict=True))
+        by_node |= subgraphs(node)
         args, kwargs = map_arg((node.args, node.kwargs), by_node.__getitem__)
         return function(*args, **kwargs)
 
-    examples = [example_of(source) for source in node.all_input_nodes]
+    examples = [None if x in subgraphs(node) else example_of(x) for x in node.all_input_nodes]
     fake_mode = detect_fake_mode([examples, example_of(node)]) or torch._subclasses.FakeTensorMode()
     try:
         with _portable_tracing(), fake_mode:

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from corelane.errors import ConversionError
 from corelane.ir.resources import unique_name
 from corelane_torch.export.checks.assignments import refuse_misrecorded_assignments
 from corelane_torch.export.checks.tied_inputs import refuse_tied_inputs
 from corelane_torch.export.functionalization import functionalize
+from corelane_torch.export.random_ops import has_random_ops
 from corelane_torch.export.tensors import have_same_bits, is_plain
 from corelane_torch.option_checks import listed, require_name
 
@@ -79,6 +80,8 @@ class EntryPoint:
         self.slots: list[Slot] = _read_slots(
             program, [slot for entry in earlier for slot in entry.slots]
         )
+        self.generator = _generator_slot() if has_random_ops(program.graph_module) else None
+        """For a program with random ops, a slot for the generator's state. It is not in `slots`."""
         self.written = [slot for slot in self.slots if slot.written_by is not None]
         self.written.sort(key=lambda slot: slot.leaf is not None)
 
@@ -125,6 +128,12 @@ class EntryPoint:
         return given
 
 
+def _generator_slot() -> Slot:
+    node = Graph().placeholder("random_state")
+    node.meta["val"] = torch.zeros(3, dtype=torch.int32)
+    return Slot(node, initial=node.meta["val"])
+
+
 def _read_slots(program: ExportedProgram, earlier: list[Slot]) -> list[Slot]:
     copies = {slot.identity: slot.initial for slot in earlier}
     signature = program.graph_signature
@@ -143,7 +152,8 @@ def _read_slots(program: ExportedProgram, earlier: list[Slot]) -> list[Slot]:
             leaves += 1
         elif spec.kind in (InputKind.TOKEN, InputKind.CUSTOM_OBJ):
             raise ConversionError(
-                f"{node.name}: ops with side effects or custom objects cannot be converted"
+                f"{node.name}: ops with side effects or custom objects cannot be converted; for "
+                "a torch.Generator, leave it out and seed the program's random_state"
             )
         else:
             tensor = stored[str(spec.target)].detach()

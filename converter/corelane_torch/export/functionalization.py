@@ -11,7 +11,9 @@ from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from corelane.errors import ConversionError, first_line
+from corelane_torch.export.branch_writes import editable_copy, without_branch_writes
 from corelane_torch.export.in_place import aten, is_in_place, without_in_place_ops
+from corelane_torch.export.shape_rules import general_shape_rules
 from corelane_torch.fx_nodes import example_of
 
 _UPDATE_STATISTICS = {
@@ -27,6 +29,7 @@ def functionalize(program: ExportedProgram, lowered: Container[Any]) -> Exported
 
     The graph is edited directly where possible, and is otherwise retraced, which is much slower.
     """
+    program = without_branch_writes(program)
     modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
     found = [n for module in modules for n in module.graph.nodes if _needs_rewriting(n, lowered)]
     if not found:
@@ -39,7 +42,7 @@ def functionalize(program: ExportedProgram, lowered: Container[Any]) -> Exported
     defaults = torch.export.default_decompositions() if updating else {}
     table = {op: defaults[op] for op in updating if op in defaults}
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), general_shape_rules():
             warnings.simplefilter("ignore")
             functional: ExportedProgram = _with_cloned_sources(program).run_decompositions(table)
             return functional
@@ -53,20 +56,17 @@ def functionalize(program: ExportedProgram, lowered: Container[Any]) -> Exported
 
 def _with_cloned_sources(program: ExportedProgram) -> ExportedProgram:
     """Clone what `copy_` reads: `run_decompositions` fails if one value goes into two buffers."""
-    graph = copy.deepcopy(program.graph)
+    module = editable_copy(program.graph_module)
+    graph = module.graph
     for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
         if isinstance(source := node.args[1], Node):
             with graph.inserting_before(node):
                 clone = graph.call_function(aten.clone.default, (source,))
             clone.meta = {**node.meta, "val": example_of(source)}
             node.update_arg(1, clone)
-    for original, copied in zip(
-        *(g.find_nodes(op="placeholder") for g in (program.graph, graph)), strict=True
-    ):
-        copied.name = original.name  # Copying renames those that shadow builtins, such as `input`.
+    module.recompile()
     rewritten = copy.copy(program)
-    rewritten._graph_module = GraphModule(program.graph_module, graph)
-    rewritten._graph_module.meta.update(program.graph_module.meta)
+    rewritten._graph_module = module
     return rewritten
 
 
@@ -75,6 +75,8 @@ def _needs_rewriting(node: Node, lowered: Container[Any]) -> bool:
         return bool(node.args[2])
     if node.target is torch.ops.export.access_subclass_inner_tensor.default:
         return True  # Retracing unwraps a weight that is a tensor subclass, as torchao's are.
+    if getattr(node.target, "__name__", None) == "_add_batch_dim":
+        return True  # Retracing turns a `vmap` into batched ops.
     if node.op == "placeholder":
         return is_traceable_wrapper_subclass(example_of(node))  # As above.
     if node.target in _UPDATE_STATISTICS:

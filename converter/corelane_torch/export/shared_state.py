@@ -13,6 +13,7 @@ from corelane.ir.resources import unique_name
 from corelane.runtime.ndarray import to_numpy
 from corelane_torch.export.entry_point import EntryPoint, Slot
 from corelane_torch.export.tensors import have_same_bits
+from corelane_torch.fx_nodes import example_of
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,17 @@ class SharedState:
     initial: dict[str, torch.Tensor]
 
     def of(self, entry: EntryPoint) -> dict[str, list[Slot]]:
-        """An entry point's slots by state name, buffers first. Tied buffers share a state."""
+        """An entry point's slots by state name: buffers, arguments, and then the generator.
+
+        Tied buffers share a state.
+        """
         states: dict[str, list[Slot]] = {}
         for slot in sorted(entry.slots, key=lambda slot: slot.leaf is not None):
             if slot in self.names:
                 states.setdefault(self.names[slot], []).append(slot)
-        return states
+        return states | (
+            {self.names[entry.generator]: [entry.generator]} if entry.generator else {}
+        )
 
 
 def resolve_state(entry_points: Sequence[EntryPoint], share_by_name: bool | None) -> SharedState:
@@ -69,6 +75,11 @@ def resolve_state(entry_points: Sequence[EntryPoint], share_by_name: bool | None
         if writer:
             names[slot] = names[writer]
     initial = {name: s.initial for name, s in first_by_name.items() if s.initial is not None}
+    # All entry points draw from one generator.
+    taken = [name for entry in entry_points for name in (*entry.input_names, *entry.output_names)]
+    for generator in filter(None, (entry.generator for entry in entry_points)):
+        names[generator] = unique_name(generator.node.name, {*first_by_name, *taken})
+        initial[names[generator]] = example_of(generator.node)
     return SharedState(names, initial)
 
 

@@ -40,7 +40,10 @@ def build_graph(
         accesses = [_StateAccess(handle) for handle in block.args[:count]]
         for access, slots in zip(accesses, states.values(), strict=True):
             values.update(dict.fromkeys(slots, access.old))
+        builder.random_state = values.pop(entry.generator) if entry.generator else None
         results = lowering.lower(entry.program.graph_module, list(values.values()))
+        if builder.random_state is not None:
+            accesses[-1].write(builder.random_state)
         for access, slots in zip(accesses, states.values(), strict=True):
             positions = [slot.written_by for slot in slots if slot.written_by is not None]
             if len(positions) > 1:

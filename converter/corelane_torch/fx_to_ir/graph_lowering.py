@@ -20,7 +20,9 @@ from corelane.ir.builder.core import current, refine, resource
 from corelane.ir.location import Location
 from corelane.ir.types import compatible, tensor_type
 from corelane_torch.export.decomposition import decompose
+from corelane_torch.export.random_ops import is_random
 from corelane_torch.fx_nodes import SYMBOLIC, example_of, location_of, static_value
+from corelane_torch.fx_to_ir import float8
 from corelane_torch.fx_to_ir.unsupported_ops import (
     Refusal,
     raise_if_refused,
@@ -119,15 +121,27 @@ class GraphLowering:
         example = example_of(node)
         if isinstance(example, SYMBOLIC | int | float) and static_value(example) is not None:
             return static_value(example)
+        if not self.precision.widen_float8 and float8.uses_float8(node):
+            return self._call_in_float32(node, value_of, here, depth)
         current().narrowed = self._narrowed_dtype(example)
         if lowering := self.lowerings.get(node.target) or self.lowerings.get(str(node.target)):
-            return self._conform(lowering(node, value_of, self.precision), example)
+            result = lowering(node, value_of, self.precision)
+            if result is not NotImplemented:
+                return self._conform(result, example)
 
         graph = decompose(node, self.lowerings) if depth < _MAX_DECOMPOSITION_DEPTH else None
         if graph is None or any(inner.target is node.target for inner in graph.graph.nodes):
             raise ConversionError(why_not_lowered(node))
         arguments = [value_of(source) for source in node.all_input_nodes]
         return self._conform(self.lower(graph, arguments, here, depth + 1), example)
+
+    def _call_in_float32(self, node: Node, value_of: Any, here: Location, depth: int) -> Any:
+        wide = replace(self, precision=replace(self.precision, widen_float8=True))
+        results = wide._call(node, lambda x: tree_map(float8.widened, value_of(x)), here, depth)
+        example = example_of(node)
+        if isinstance(example, list | tuple):
+            return [float8.narrowed(*pair, node) for pair in zip(results, example, strict=True)]
+        return float8.narrowed(results, example, node)
 
     def _narrowed_dtype(self, example: Any) -> dtypes.DType | None:
         first = next(iter(tree_leaves(example)), None)
@@ -221,4 +235,7 @@ def _live_nodes(module: GraphModule) -> list[Node]:
 def _is_always_live(node: Node) -> bool:
     if node.op != "call_function":
         return node.op == "output"
-    return isinstance(node.target, OpOverload) and not node.target._schema.returns
+    # An unused draw still advances the generator.
+    return is_random(node) or (
+        isinstance(node.target, OpOverload) and not node.target._schema.returns
+    )

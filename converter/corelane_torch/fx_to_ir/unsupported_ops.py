@@ -14,7 +14,7 @@ from corelane.ir.location import Location
 METAL_NAMESPACE = "corelane_metal"
 """The namespace of the custom ops that `TorchMetalKernel` defines."""
 
-_RANDOM = "it is random: pass the noise in as an input"
+_RANDOM = "its distribution is not supported: pass the noise in as an input"
 
 
 @dataclass(frozen=True)

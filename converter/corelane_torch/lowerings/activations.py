@@ -1,8 +1,9 @@
 """Activation functions. The others decompose into these and arithmetic."""
 
+from typing import Any
+
 import numpy as np
 
-from corelane.errors import ConversionError
 from corelane.ir import builder as b
 from corelane.ir.builder import Tensor
 from corelane.ir.builder.fused import hard_sigmoid
@@ -60,21 +61,9 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
     return like(b.log_softmax(as_vector(x), axis=dim % max(x.ndim, 1)), x)
 
 
-def refuse_dropout(probability: float, train: bool | None = True) -> None:
-    if probability and train:
-        raise ConversionError("it is random: call model.eval(), or pass the noise in as an input")
-
-
 @lowers(
     *(aten.dropout.default, aten.feature_dropout.default),
     *(aten.alpha_dropout.default, aten.feature_alpha_dropout.default),
 )
-def dropout(x: Tensor, p: float, train: bool) -> Tensor:
-    refuse_dropout(p, train)
-    return x
-
-
-@lowers(aten.native_dropout.default)
-def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    refuse_dropout(p, train is not False)
-    return x, b.full_like(x, True, np.dtype(bool))
+def dropout(x: Tensor, p: float, train: bool) -> Any:
+    return NotImplemented if p and train else x

@@ -1,10 +1,11 @@
 """Scaled dot-product attention, reshaped to the composite's (batch, heads, tokens, width)."""
 
+from typing import Any
+
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Size, Tensor
 from corelane.ir.builder.fused import as_bias
-from corelane_torch.lowerings.activations import refuse_dropout
 from corelane_torch.lowerings.registry import aten, lowers
 
 
@@ -19,8 +20,9 @@ def attention(
     *,
     scale: b.TensorLike | None,
     enable_gqa: bool,
-) -> Tensor:
-    refuse_dropout(dropout_p)
+) -> Any:
+    if dropout_p:
+        return NotImplemented
     if scale is None:
         width = b.size(query, -1)
         scale = (
@@ -91,5 +93,6 @@ def flash_attention(
     attn_mask: Tensor | None,
     scale: float | None,
 ) -> tuple[Tensor, None]:
+    b.require(not dropout_p, "this kernel has no dropout")
     options = attn_mask, dropout_p, is_causal
     return attention(query, key, value, *options, scale=scale, enable_gqa=True), None

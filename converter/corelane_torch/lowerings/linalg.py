@@ -1,6 +1,7 @@
 """Linear algebra as loops of row operations, which suit small matrices."""
 
 import math
+from collections.abc import Sequence
 
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
@@ -9,7 +10,7 @@ from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Tensor
 from corelane_torch.fx_nodes import example_of
-from corelane_torch.lowerings.complex_numbers import conjugate
+from corelane_torch.lowerings.matrices import adjoint, identity_like, transposed
 from corelane_torch.lowerings.registry import aten, lowers
 from corelane_torch.lowerings.unary import absolute, sign
 
@@ -39,11 +40,6 @@ def _eliminate(matrix: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     return table[..., count:], pivots
 
 
-def _identity(like: Tensor) -> Tensor:
-    rows = b.arange(b.size(like, -1))
-    return (rows[:, None] == rows).astype(like.dtype)
-
-
 def _solve(matrix: Tensor, right: Tensor) -> Tensor:
     solution, pivots = _eliminate(matrix, right)
     b.require(pivots != 0, "the matrix is singular")
@@ -52,7 +48,7 @@ def _solve(matrix: Tensor, right: Tensor) -> Tensor:
 
 @lowers(aten.linalg_inv.default, aten.inverse.default)
 def inverse(x: Tensor) -> Tensor:
-    return _solve(x, _identity(x))
+    return _solve(x, identity_like(x))
 
 
 @lowers(aten.linalg_tensorinv.default)
@@ -62,17 +58,22 @@ def tensor_inverse(x: Tensor, ind: int) -> Tensor:
     return b.reshape(inverse(b.reshape(x, [count, count])), [*shape[ind:], *shape[:ind]])
 
 
+@lowers(aten.linalg_tensorsolve.default)
+def tensor_solve(x: Tensor, right: Tensor, last: Sequence[int] | None) -> Tensor:
+    last = [axis % x.ndim for axis in last or ()]
+    x = b.transpose(x, [*(axis for axis in range(x.ndim) if axis not in last), *last])
+    shape = b.sizes(x)[right.ndim :]
+    count = b.product(shape)
+    return b.reshape(_solve(b.reshape(x, [count, count]), b.reshape(right, [count, 1])), shape)
+
+
 @lowers(aten.linalg_solve.default)
 def solve(matrix: Tensor, right: Tensor, *, left: bool, node: Node) -> Tensor:
     if tree_leaves(example_of(node))[0].ndim == matrix.ndim - 1:
         return _solve(matrix, right[..., None])[..., 0]
     if left:
         return _solve(matrix, right)
-    return _transposed(_solve(_transposed(matrix), _transposed(right)))
-
-
-def _transposed(x: Tensor) -> Tensor:
-    return b.swapaxes(x, -1, -2)
+    return transposed(_solve(transposed(matrix), transposed(right)))
 
 
 @lowers(aten.linalg_solve_triangular.default)
@@ -82,7 +83,7 @@ def solve_triangular(
     """Forward or back substitution, one row in each iteration."""
     if not left:
         options = {"upper": not upper, "left": True, "unitriangular": unitriangular}
-        return _transposed(solve_triangular(_transposed(matrix), _transposed(right), **options))
+        return transposed(solve_triangular(transposed(matrix), transposed(right), **options))
     count = b.size(matrix, -1)
     batch = b.broadcast_sizes(b.sizes(matrix)[:-2], b.sizes(right)[:-2])
     rows = b.arange(count)[:, None]
@@ -125,25 +126,23 @@ def cholesky(x: Tensor, upper: bool = False) -> Tensor:
         pivot = b.take(column, k[None], -2)
         b.require(pivot > 0, "the matrix is not positive-definite")
         column = b.where(rows[:, None] < k, 0, column * b.rsqrt(pivot))
-        return [rest - column * _transposed(column), b.where(rows == k, column, factor), k + 1]
+        return [rest - column * transposed(column), b.where(rows == k, column, factor), k + 1]
 
-    start = [_transposed(x) if upper else x, b.full_like(x, 0), b.as_index(0)]
+    start = [transposed(x) if upper else x, b.full_like(x, 0), b.as_index(0)]
     _, lower, _ = b.while_loop(lambda rest, factor, k: k < count, step, start)
-    return _transposed(lower) if upper else lower
+    return transposed(lower) if upper else lower
 
 
 @lowers(aten.cholesky_solve.default)
 def cholesky_solve(right: Tensor, factor: Tensor, upper: bool) -> Tensor:
-    lower = conjugate(_transposed(factor)) if upper else factor
+    lower = adjoint(factor) if upper else factor
     halfway = solve_triangular(lower, right, upper=False, left=True, unitriangular=False)
-    return solve_triangular(
-        conjugate(_transposed(lower)), halfway, upper=True, left=True, unitriangular=False
-    )
+    return solve_triangular(adjoint(lower), halfway, upper=True, left=True, unitriangular=False)
 
 
 @lowers(aten.cholesky_inverse.default)
 def cholesky_inverse(factor: Tensor, upper: bool) -> Tensor:
-    return cholesky_solve(_identity(factor), factor, upper)
+    return cholesky_solve(identity_like(factor), factor, upper)
 
 
 @lowers(aten.triangular_solve.default)
@@ -151,7 +150,7 @@ def triangular_solve(
     right: Tensor, matrix: Tensor, upper: bool, transpose: bool, unitriangular: bool
 ) -> tuple[Tensor, Tensor]:
     options = {"upper": upper != transpose, "left": True, "unitriangular": unitriangular}
-    solution = solve_triangular(_transposed(matrix) if transpose else matrix, right, **options)
+    solution = solve_triangular(transposed(matrix) if transpose else matrix, right, **options)
     return solution, b.broadcast_to(matrix, [*b.sizes(solution)[:-2], *b.sizes(matrix)[-2:]])
 
 
@@ -160,7 +159,7 @@ def matrix_power(x: Tensor, n: int) -> Tensor:
     if n < 0:
         return matrix_power(inverse(x), -n)
     if n < 2:
-        return x if n else b.broadcast_to(_identity(x), b.sizes(x))
+        return x if n else b.broadcast_to(identity_like(x), b.sizes(x))
     half = matrix_power(x, n // 2)
     return half @ half @ x if n % 2 else half @ half
 
@@ -171,9 +170,9 @@ def matrix_exp(x: Tensor) -> Tensor:
     norm = b.amax(b.sum(abs(x), -1, keepdims=True), -2, keepdims=True)
     halvings = b.where(norm > 1, b.ceil(b.log(norm) / math.log(2)), 0)
     halvings = b.where(b.isinf(halvings), 0, halvings)
-    small, result = x * 0.5**halvings, _identity(x)
+    small, result = x * 0.5**halvings, identity_like(x)
     for term in range(18 if x.dtype == dtypes.float64 else 10, 0, -1):
-        result = _identity(x) + small @ result / term
+        result = identity_like(x) + small @ result / term
 
     def square(power: Tensor, left: Tensor) -> list[Tensor]:
         return [b.where(left > 0, power @ power, power), left - 1]

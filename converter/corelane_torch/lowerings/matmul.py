@@ -6,6 +6,7 @@ from corelane.errors import ConversionError
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Tensor, TensorLike
+from corelane.ir.dtypes import DType
 from corelane_torch.lowerings.common import static
 from corelane_torch.lowerings.reductions import vector_norm
 from corelane_torch.lowerings.registry import aten, lowers
@@ -48,6 +49,36 @@ def _scale_and_add(x: Tensor, product: Tensor, beta: TensorLike, alpha: TensorLi
     # With a beta of 0, NaN in `x` is ignored.
     total = scaled(product, alpha)
     return (total if b.is_static(beta, 0) else total + scaled(b.widen(x), beta)).astype(x.dtype)
+
+
+@lowers(aten._int_mm.default)
+def integer_matmul(x: Tensor, other: Tensor) -> Tensor:
+    return x.astype(dtypes.int32) @ other.astype(dtypes.int32)
+
+
+@lowers(aten._weight_int8pack_mm.default)
+def linear_with_int8_weight(x: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
+    return linear(x, b.dequantize(codes, scales), None)
+
+
+@lowers(aten._scaled_mm.default)
+def scaled_matmul(
+    x: Tensor,
+    other: Tensor,
+    scale: Tensor,
+    other_scale: Tensor,
+    bias: Tensor | None,
+    result_scale: Tensor | None,
+    out_dtype: object,
+    use_fast_accum: bool,
+    *,
+    dtype: DType,
+) -> Tensor:
+    """The product of 8-bit floats, with scales for each tensor, or each row and column."""
+    if result_scale is not None or scale.dtype != other_scale.dtype:
+        raise ConversionError("only the operands can be scaled, and by scales of one dtype")
+    product = x @ other * scale * other_scale
+    return (product if bias is None else product + bias.astype(product.dtype)).astype(dtype)
 
 
 # For mixtures of experts, `transformers` uses its own op with dtypes that torch's op rejects.

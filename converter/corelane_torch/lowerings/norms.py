@@ -8,9 +8,9 @@ from torch.fx import Node
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Size, Tensor, fused
+from corelane.ir.builder.fused import normalize_groups
 from corelane.ir.dtypes import DType
 from corelane_torch.fx_nodes import example_of, static_value
-from corelane_torch.lowerings.common import static
 from corelane_torch.lowerings.registry import aten, lowers
 
 
@@ -80,9 +80,11 @@ def group_norm(
     eps: float,
     cudnn_enabled: bool = False,
 ) -> Tensor:
-    channels = static(x.shape[1], "the number of channels")
+    channels = b.size(x, 1)
     weight = _or_filled(weight, 1, [channels], x.dtype)
     bias = _or_filled(bias, 0, [channels], x.dtype)
+    if isinstance(channels, Tensor):  # The composite has the number of channels as an attribute.
+        return normalize_groups(x, weight, bias, groups, float(eps), channels)
     return b.group_norm(x, weight, bias, num_groups=groups, num_channels=channels, eps=float(eps))
 
 

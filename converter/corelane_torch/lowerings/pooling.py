@@ -154,6 +154,35 @@ def _adaptive_max_pool(x: Tensor, output_size: Sequence[Size]) -> tuple[Tensor, 
     return _largest_tap(x, list(map(_adaptive_taps, b.sizes(x)[2:], counts)))
 
 
+@lowers(aten.fractional_max_pool2d.default, aten.fractional_max_pool3d.default)
+def fractional_max_pool(
+    x: Tensor, window: Sequence[int], counts: Sequence[Size], samples: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each channel has its own windows, which `samples` shift. In 2-d, the width's comes first."""
+    rank = len(counts)
+    if x.ndim == rank + 1:
+        values, indices = fractional_max_pool(x[None], window, counts, samples[:1])
+        return values[0], indices[0]
+    samples = b.widen(b.flip(samples, -1) if rank == 2 else samples)[: b.size(x, 0)]
+    flat = b.as_index(0)
+    for axis, (size, count) in enumerate(zip(window, counts, strict=True)):
+        length, shift, here = b.size(x, 2 + axis), samples[..., axis, None], b.arange(count)
+        step = b.asarray(length - size, shift.dtype) / b.asarray(
+            b.larger(count - 1, 1), shift.dtype
+        )
+        moved, origin = (
+            (y * step).astype(dtypes.int32) for y in (here.astype(shift.dtype) + shift, shift)
+        )
+        taps = b.where(here == count - 1, length - size, moved - origin)[..., None] + b.arange(size)
+        others = [2 + i for i in range(2 * rank) if i % rank != axis]
+        flat = flat * length + b.expand_dims(taps, others)
+    flat = b.flatten(flat, 2 + rank)
+    values = b.take_along_axis(b.flatten(x, 2), b.flatten(flat, 2), 2)
+    values = b.reshape(values, b.sizes(flat))
+    best = b.argmax(values, -1, keepdims=True)
+    return b.take_along_axis(values, best, -1)[..., 0], b.take_along_axis(flat, best, -1)[..., 0]
+
+
 def _lowering(pool: Callable[..., Any], rank: int) -> Callable[..., Any]:
     return lambda x, *settings: batched(lambda images: pool(images, *settings), x, rank)
 

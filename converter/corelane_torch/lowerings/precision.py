@@ -23,13 +23,15 @@ _DTYPES = {getattr(torch, x.name): x for x in dtypes.ANY | dtypes.FLOAT8 | {dtyp
 class Precision:
     keep_64_bit: bool
     narrow_float64: bool
+    widen_float8: bool = False
+    """Set while an op on 8-bit floats is lowered in float32."""
 
     def dtype(self, dtype: torch.dtype) -> DType:
         exact = _DTYPES.get(dtype)
         if exact is None:
             raise ConversionError(f"the dialect has no type for {dtype}")
         if exact in dtypes.FLOAT8:
-            return exact
+            return dtypes.float32 if self.widen_float8 else exact
         if self.narrow_float64 if exact.kind in "fc" else not self.keep_64_bit:
             return dtypes.NARROWED.get(exact, exact)
         if exact not in dtypes.ANY:
@@ -40,7 +42,7 @@ class Precision:
         return exact
 
     def narrows(self, dtype: torch.dtype) -> bool:
-        return self.dtype(dtype) != _DTYPES[dtype]
+        return self.dtype(dtype).itemsize < _DTYPES[dtype].itemsize
 
     def spec(self, example: Any) -> Spec:
         """The shape and dtype of a tensor. A number counts as a 0-d tensor."""

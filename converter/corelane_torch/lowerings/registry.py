@@ -5,6 +5,7 @@ by name. Tensors and dynamic sizes are passed as `Tensor`, and everything else a
 keyword-only parameters are filled in if the lowering has them: `dtype`, the dtype of the op's first
 result, and `node`, the FX node. Arguments such as `device` and `layout` are not passed, unless a
 user's lowering of a custom op names them, since a custom op may give them any meaning.
+A lowering returns `NotImplemented` for arguments that it leaves to the op's decomposition.
 """
 
 import inspect

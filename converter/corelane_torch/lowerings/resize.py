@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch._prims_common import is_contiguous_for_memory_format_or_false
 from torch.fx import Node
@@ -15,7 +16,6 @@ from corelane.ir.builder import Size, Tensor
 from corelane.ir.builder.elementwise import nearest_source
 from corelane.ir.dtypes import DType
 from corelane_torch.fx_nodes import example_of
-from corelane_torch.lowerings.common import static
 from corelane_torch.lowerings.registry import aten, lowers
 
 
@@ -78,13 +78,22 @@ def _blend(x: Tensor, axis: int, indices: Sequence[Tensor], weights: Sequence[Te
     return sum(terms[1:], terms[0])
 
 
+def _source(length: Size, count: Size, factor: float | None, corners: bool, dtype: DType) -> Tensor:
+    """The position in the input of each output element."""
+    steps, step = b.arange(count).astype(dtype), _step(length, count, factor, corners, dtype)
+    return step * steps if corners else step * (steps + 0.5) - 0.5
+
+
 def _interpolate(weight: Callable[[Tensor], Tensor], radius: int) -> Callable[..., Tensor]:
     def resize(x: Tensor, axis: int, count: Size, factor: float | None, corners: bool) -> Tensor:
-        length, steps = b.size(x, axis), b.arange(count).astype(x.dtype)
-        step = _step(length, count, factor, corners, x.dtype)
-        source = step * steps if corners else step * (steps + 0.5) - 0.5
+        length = b.size(x, axis)
+        if x.dtype == dtypes.uint8:
+            source = _source(length, count, factor, corners, dtypes.float64)
+            return _filter(x, axis, count, lambda: _merged_taps(weight, radius, source, length))
+        source = _source(length, count, factor, corners, x.dtype)
         if radius == 1:
             # Linear resizing to the same size ignores the factor.
+            steps = b.arange(count).astype(x.dtype)
             source = b.where(b.asarray(length == count, dtypes.bool_), steps, b.maximum(source, 0))
         below = b.floor(source)
         offsets = range(1 - radius, radius + 1)
@@ -94,26 +103,76 @@ def _interpolate(weight: Callable[[Tensor], Tensor], radius: int) -> Callable[..
     return resize
 
 
+class _Taps(NamedTuple):
+    """The input elements that each output element reads. Both tensors are (outputs, taps)."""
+
+    indices: Tensor
+    weights: Tensor
+    peak: Tensor
+    """The largest weight, which decides the precision of a resize of bytes."""
+
+
+def _merged_taps(
+    weight: Callable[[Tensor], Tensor], radius: int, source: Tensor, length: Size
+) -> _Taps:
+    """Taps beyond an edge are added to the one at the edge, before bytes round their weights."""
+    source = (b.maximum(source, 0) if radius == 1 else source)[:, None]
+    below = b.minimum(b.floor(source), b.asarray(length - 1, source.dtype))
+    offsets = b.arange(2 * radius) + (1 - radius)
+    weights = weight(offsets.astype(source.dtype) - b.clip(source - below, 0, 1))
+    indices = b.clip(below.astype(dtypes.int32) + offsets, 0, length - 1)
+    is_same = indices[:, :, None] == indices[:, None, :]
+    sums = b.sum(b.where(is_same & (offsets[:, None] >= offsets), weights[:, None, :], 0), -1)
+    has_later = b.any(is_same & (offsets[:, None] < offsets), -1)
+    return _Taps(indices, b.where(has_later, 0, sums), b.amax(sums))
+
+
 def _antialias(weight: Callable[[Tensor], Tensor], radius: int) -> Callable[..., Tensor]:
-    def resize(x: Tensor, axis: int, count: Size, factor: float | None, corners: bool) -> Tensor:
-        length = static(x.shape[axis], "the input's size")
-        count = static(count, "the output's size")
-        if length == count:
-            return x
-        step = _step(length, count, factor, corners, x.dtype) * (count > 1 or not corners)
+    def taps(length: Size, count: Size, factor: float | None, corners: bool, dtype: DType) -> _Taps:
+        step = _step(length, count, factor, corners, dtype)
+        step = step * b.asarray(count > 1, dtype) if corners else step
         stretch = b.maximum(step, 1)
-        center = step * (b.arange(count).astype(x.dtype) + 0.5)
-        first = (center - radius * stretch + 0.5).astype(dtypes.int32)
-        reach = radius * max(1, length / count, (length - 1) / max(count - 1, 1), 1 / (factor or 1))
-        indices = [b.maximum(first, 0) + tap for tap in range(2 * math.ceil(reach) + 1)]
-        weights = [
-            b.where(index < length, weight((index.astype(x.dtype) - center + 0.5) / stretch), 0)
-            for index in indices
-        ]
-        total = sum(weights[1:], weights[0])
-        return _blend(x, axis, indices, [w / b.where(total == 0, 1, total) for w in weights])
+        center = step * (b.arange(count).astype(dtype)[:, None] + 0.5)
+        first = b.maximum((center - radius * stretch + 0.5).astype(dtypes.int32), 0)
+        end = b.minimum((center + radius * stretch + 0.5).astype(dtypes.int32), length)
+        reach = b.larger(length // b.larger(count - 1, 1) + 1, math.ceil(1 / (factor or 1)))
+        indices = first + b.arange(b.smaller(2 * radius * reach + 1, length))
+        distances = (indices.astype(dtype) - center + 0.5) * (1 / stretch)
+        weights = b.where(indices < end, weight(distances), 0)
+        total = b.sum(weights, 1, keepdims=True)
+        weights /= b.where(total == 0, 1, total)
+        # Unused taps repeat a used one, so that a NaN spreads no further than in torch.
+        return _Taps(b.minimum(indices, end - 1), weights, b.amax(weights))
+
+    def resize(x: Tensor, axis: int, count: Size, factor: float | None, corners: bool) -> Tensor:
+        dtype = dtypes.float64 if x.dtype == dtypes.uint8 else x.dtype
+        return _filter(x, axis, count, lambda: taps(b.size(x, axis), count, factor, corners, dtype))
 
     return resize
+
+
+def _filter(x: Tensor, axis: int, count: Size, make_taps: Callable[[], _Taps]) -> Tensor:
+    """The weighted sums along an axis. An axis that keeps its size is left as it is."""
+
+    def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
+        return b.sum(values * b.expand_dims(weights, range(2, x.ndim + 1 - axis)), axis + 1)
+
+    def filtered() -> list[Tensor]:
+        indices, weights, peak = make_taps()
+        values = b.take(x, indices, axis)
+        if x.dtype != dtypes.uint8:
+            return [weighted_sum(values, weights)]
+        # torch gives bytes fixed-point weights, with as many fraction bits as fit in an int16.
+        scales = b.constant(2.0 ** np.arange(23))
+        scale = b.amax(b.where(peak * scales + 0.5 < 2**15, scales, 1))
+        fixed = (weights * scale + b.where(weights < 0, -0.5, b.constant(0.5))).astype(dtypes.int32)
+        total, one = weighted_sum(values.astype(dtypes.int32), fixed), scale.astype(dtypes.int32)
+        return [b.clip((total + one // 2) // one, 0, 255).astype(dtypes.uint8)]
+
+    is_same = b.size(x, axis) == count
+    if isinstance(is_same, Tensor):
+        return b.cond(is_same, lambda: [x], filtered)[0]
+    return x if is_same else filtered()[0]
 
 
 def _register(packet: Any, resize_axis: Callable[..., Tensor], *, interpolates: bool) -> None:
@@ -122,7 +181,7 @@ def _register(packet: Any, resize_axis: Callable[..., Tensor], *, interpolates: 
         option, *factors = (
             settings if interpolates else (_is_vectorized(x, counts, node), *settings)
         )
-        if interpolates and x.dtype not in dtypes.FLOAT:
+        if interpolates and x.dtype not in dtypes.FLOAT | {dtypes.uint8}:
             raise ConversionError(f"interpolating {x.dtype} is not supported: cast to float first")
         result = b.widen(x) if interpolates else x
         for axis in reversed(range(len(counts))):

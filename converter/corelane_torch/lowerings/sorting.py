@@ -153,36 +153,3 @@ def histc(x: Tensor, bins: int, min: float, max: float) -> Tensor:
     empty, ones = b.full([bins], 0, dtypes.int32), inside.astype(dtypes.int32)
     counts = b.put_along_axis(empty, b.minimum(index, bins - 1), ones, 0, combine="add")
     return counts.astype(x.dtype)
-
-
-def _runs(line: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For runs of equal elements: their values, each element's run number, and their lengths."""
-    here = b.arange(b.size(line, 0))
-    is_first = (here == 0) | (line != b.take(line, b.maximum(here - 1, 0), 0))
-    starts = b.argwhere(is_first)[:, 0]
-    ends = b.pad(starts, [(0, 1)], value=b.size(line, 0))[1:]
-    run = b.accumulate(is_first.astype(dtypes.int32), 0, "sum") - 1
-    return b.take(line, starts, 0), run, ends - starts
-
-
-def _if_requested(result: Tensor, requested: bool) -> Tensor | None:
-    return result if requested else None
-
-
-@lowers(aten._unique2.default)
-def unique(
-    x: Tensor, sorted: bool, return_inverse: bool, return_counts: bool
-) -> tuple[Tensor | None, ...]:
-    ordered, order = sort(b.flatten(x))
-    values, run, counts = _runs(ordered)
-    inverse = b.reshape(b.put_along_axis(run, order, run, 0), b.sizes(x))
-    return values, _if_requested(inverse, return_inverse), _if_requested(counts, return_counts)
-
-
-@lowers(aten.unique_consecutive.default)
-def unique_consecutive(
-    x: Tensor, return_inverse: bool, return_counts: bool
-) -> tuple[Tensor | None, ...]:
-    values, run, counts = _runs(b.flatten(x))
-    inverse = b.reshape(run, b.sizes(x))
-    return values, _if_requested(inverse, return_inverse), _if_requested(counts, return_counts)

@@ -1,37 +1,18 @@
 """Special functions that the IR lacks, as series that are accurate to float32."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache
 
 import numpy as np
 import scipy
-from numpy.polynomial import Chebyshev, Polynomial
 
-from corelane.errors import ConversionError
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Tensor
 from corelane_torch.lowerings.registry import aten, lowers
+from corelane_torch.lowerings.series import fit, polynomial
 
 _SHIFT = 6
 """Stirling's series is accurate above this value. Recurrences shift smaller arguments up."""
-
-
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """Coefficients from the constant term up."""
-    if x.dtype == dtypes.float64:
-        raise ConversionError("its series is only accurate to float32")
-    total = x * coefficients[-1]
-    for coefficient in coefficients[-2:0:-1]:
-        total = (total + coefficient) * x
-    return total + coefficients[0]
-
-
-@cache
-def _fit(function: Callable[[dtypes.Array], dtypes.Array], degree: int) -> list[float]:
-    """The polynomial that interpolates a smooth function of (-1, 1) at Chebyshev's points."""
-    return list(map(float, Chebyshev.interpolate(function, degree).convert(kind=Polynomial).coef))
 
 
 def _scaled_erfcx(t: dtypes.Array) -> dtypes.Array:
@@ -40,7 +21,7 @@ def _scaled_erfcx(t: dtypes.Array) -> dtypes.Array:
 
 
 def _erfcx_of_positive(x: Tensor) -> Tensor:
-    return _polynomial(1 - 6 / (x + 3), _fit(_scaled_erfcx, 11)) / (1 + 2 * x)
+    return polynomial(1 - 6 / (x + 3), fit(_scaled_erfcx, 11)) / (1 + 2 * x)
 
 
 @lowers(aten.special_erfcx.default, promote="x", widen=True)
@@ -105,7 +86,7 @@ def lgamma(x: Tensor) -> Tensor:
     # Two products, so that neither overflows in fp16.
     rising = b.log(z * (z + 1) * (z + 2)) + b.log((z + 3) * (z + 4) * (z + 5))
     w = b.where(is_small, z + _SHIFT, z)
-    series = _polynomial(1 / (w * w), [1 / 12, -1 / 360, 1 / 1260]) / w
+    series = polynomial(1 / (w * w), [1 / 12, -1 / 360, 1 / 1260]) / w
     stirling = (w - 0.5) * (b.log(w) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
     positive = b.where(is_small, stirling - rising, stirling)
     result = b.where(x < 0, b.log(math.pi / abs(b.sin(angle))) - positive, positive)
@@ -116,45 +97,9 @@ def lgamma(x: Tensor) -> Tensor:
 def digamma(x: Tensor) -> Tensor:
     z, angle = _reflected(x)
     w = z + _SHIFT
-    series = _polynomial(1 / (w * w), [0, 1 / 12, -1 / 120, 1 / 252])
+    series = polynomial(1 / (w * w), [0, 1 / 12, -1 / 120, 1 / 252])
     positive = b.log(w) - 0.5 / w - series - sum((1 / (z + k) for k in range(1, _SHIFT)), 1 / z)
     return b.where(x < 0, b.where(_is_pole(x), np.nan, positive - math.pi / b.tan(angle)), positive)
-
-
-def _scaled_i0e(t: dtypes.Array) -> dtypes.Array:
-    x = 3 * (1 + t) / (1 - t)
-    return np.asarray(scipy.special.i0e(x) * np.sqrt(1 + x))
-
-
-def _scaled_i1e(t: dtypes.Array) -> dtypes.Array:
-    x = 3 * (1 + t) / (1 - t)
-    return np.asarray(scipy.special.i1e(x) * (1 + x) ** 1.5 / x)
-
-
-@lowers(aten.special_i0e.default, promote="x", widen=True)
-def i0e(x: Tensor) -> Tensor:
-    return _polynomial(1 - 6 / (abs(x) + 3), _fit(_scaled_i0e, 20)) * b.rsqrt(1 + abs(x))
-
-
-@lowers(aten.special_i1e.default, promote="x", widen=True)
-def i1e(x: Tensor) -> Tensor:
-    series = _polynomial(1 - 6 / (abs(x) + 3), _fit(_scaled_i1e, 20))
-    return b.where(b.isinf(x), 0, series * b.rsqrt(1 + abs(x)) * (x / (1 + abs(x))))
-
-
-@lowers(aten.i0.default, aten.special_modified_bessel_i0.default, promote="x", widen=True)
-def i0(x: Tensor) -> Tensor:
-    return i0e(x) * b.exp(abs(x))
-
-
-@lowers(aten.special_i1.default, aten.special_modified_bessel_i1.default, promote="x", widen=True)
-def i1(x: Tensor) -> Tensor:
-    return i1e(x) * b.exp(abs(x))
-
-
-@lowers(aten.special_spherical_bessel_j0.default, promote="x", widen=True)
-def spherical_bessel_j0(x: Tensor) -> Tensor:
-    return b.where(x == 0, 1, b.where(b.isinf(x), 0, b.sin(x) / x))
 
 
 @lowers(aten.special_zeta.default, aten.special_zeta.self_scalar, promote="s q", widen=True)
@@ -174,7 +119,10 @@ def zeta(s: Tensor, q: Tensor) -> Tensor:
         tail += factor * coefficient
         factor *= (s + (2 * order - 1)) * (s + 2 * order) / (a * a)
     b.require(~(q <= -1e4), "its second argument is too far below 0")
-    result = b.where(_is_pole(q), np.inf, total + tail * a**-s)
+    power = a**-s
+    # For a huge `s`, the tail overflows where the power that it multiplies has vanished.
+    total = b.where((power == 0) & (total > 0), total, total + tail * power)
+    result = b.where(_is_pole(q), np.inf, total)
     return b.where(s == 1, np.inf, b.where(is_valid, result, np.nan))
 
 
@@ -183,3 +131,36 @@ def polygamma(n: int, x: Tensor) -> Tensor:
     if n == 0:
         return digamma(x)
     return zeta(b.asarray(n + 1, x.dtype), x) * float((-1) ** (n + 1) * math.factorial(n))
+
+
+def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
+    """`x ** a * exp(-x) / gamma(a)`. For large `a`, the large terms are cancelled by hand."""
+    excess = (x - a) / a
+    logarithm = b.where(excess > -0.5, b.log1p(excess), b.log(x / a))
+    series = polynomial(1 / (a * a), [1 / 12, -1 / 360, 1 / 1260]) / a
+    large = b.sqrt(a / (2 * math.pi)) * b.exp(a * (logarithm - excess) - series)
+    return b.where(a < _SHIFT, a * b.exp(a * b.log(x) - x - lgamma(a + 1)), large)
+
+
+def _incomplete_gammas(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The lower function has a series, and the upper one a continued fraction. They sum to 1."""
+    a, x = b.broadcast_arrays(a, x)
+    finite = b.where((a > 0) & (a < np.inf), a, 0)
+    b.require(finite < 1e7, "its first argument is too large")
+    count = (40 + 6 * b.sqrt(b.amax(b.pad(b.flatten(finite), [(0, 1)])))).astype(dtypes.int32)
+
+    def add_term(done: Tensor, series: Tensor, fraction: Tensor) -> list[Tensor]:
+        k = (count - done).astype(x.dtype)
+        return [1 + x / (a + k) * series, k * ((k - a) / (x - a + (2 * k + 1) - fraction))]
+
+    series, fraction = b.for_each(count, add_term, [b.full_like(x, 1), b.full_like(x, 0)])
+    density, is_lower = _gamma_density(a, x), (x < a + 1) & (a > 0)
+    part = density * b.where(is_lower, series / a, 1 / (x - a + 1 - fraction))
+    part = b.where(b.isinf(a) | b.isinf(x) | (a == 0), 0, part)
+    is_valid = (a >= 0) & (x >= 0) & ((a != x) | (finite > 0))
+    part = b.where(is_valid, part, np.nan)
+    return b.where(is_lower, part, 1 - part), b.where(is_lower, 1 - part, part)
+
+
+lowers(aten.igamma.default, promote="a x", widen=True)(lambda a, x: _incomplete_gammas(a, x)[0])
+lowers(aten.igammac.default, promote="a x", widen=True)(lambda a, x: _incomplete_gammas(a, x)[1])

@@ -20,13 +20,17 @@ def saving(path: Path) -> Iterator[Path]:
     anything other than an asset, or writing fails, this raises `AssetError`.
     """
     try:
-        if path.exists() and not _holds_only_an_asset(path):
-            raise AssetError(f"{path} exists and is not just an asset, so it was left alone")
+        require_only_an_asset(path)
         # Not `Path.resolve`, whose error for a symlink loop is not an OSError.
         with replacing(Path(os.path.realpath(path))) as draft:
             yield draft
     except OSError as error:
         raise AssetError(f"cannot save {path}: {error.strerror or error}") from None
+
+
+def require_only_an_asset(path: Path) -> None:
+    if path.exists() and not _holds_only_an_asset(path):
+        raise AssetError(f"{path} exists and is not just an asset, so it was left alone")
 
 
 def _holds_only_an_asset(path: Path) -> bool:

@@ -37,7 +37,7 @@ class Buffer:
         self.lock = threading.RLock()
         """Held while `data` is replaced, so that a reader cannot restore an old value."""
         self._lent: weakref.ref[Array] | None = None
-        self._clean: weakref.ref[Array | DeviceArray] | None = None
+        self._marked: tuple[str, weakref.ref[Array | DeviceArray]] | None = None
 
     @property
     def is_on_host(self) -> bool:
@@ -53,7 +53,7 @@ class Buffer:
 
     def on_host(self) -> Array:
         """Move the data to the host if it is not there, and return it to read or write."""
-        self._clean = None
+        self._marked = None
         if isinstance(self.data, np.ndarray):
             return self.data
         with self.lock:
@@ -70,15 +70,16 @@ class Buffer:
             self._lent = weakref.ref(lent)
         return lent.view(data.dtype)
 
-    def mark_clean(self) -> None:
-        """Set `is_clean`, unless the user holds a view that could be written at any time."""
+    def mark(self, fact: str) -> None:
+        """Remember a fact about the values, unless the user holds a view that could change them."""
         if not self._lent or self._lent() is None:
-            self._clean = weakref.ref(self.data)
+            self._marked = fact, weakref.ref(self.data)
 
-    @property
-    def is_clean(self) -> bool:
-        """Whether nothing can have changed the values since `mark_clean`."""
-        return self._clean is not None and self._clean() is self.data
+    def is_marked(self, fact: str) -> bool:
+        """Whether this was the last fact marked, and nothing can have changed the values since."""
+        return (
+            self._marked is not None and self._marked[0] == fact and self._marked[1]() is self.data
+        )
 
     def item(self) -> Any:
         """The only element, as a Python number."""

@@ -1,5 +1,6 @@
 """The interface between the runtime and a compute unit."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
@@ -61,6 +62,9 @@ class Placement:
     is_brief: bool = False
     """Whether a call takes less time than waking a thread, and so may run on the caller's."""
 
+    engine: str | None = None
+    """Where a unit has several, the engine that runs every op other than the fallbacks."""
+
     def __str__(self) -> str:
         lines = [*self.notes, *(f"fell back: {fallback}" for fallback in self.fallbacks)]
         return "\n  ".join([f"{self.unit} ({self.device})", *lines])
@@ -117,8 +121,8 @@ class Settings:
 class Call:
     """What a running call shares with its caller."""
 
-    cancelled: bool = False
-    """Set from another thread. Units check it between ops and between iterations of a loop."""
+    cancellation: ctypes.c_bool = field(default_factory=ctypes.c_bool)
+    """The memory behind `cancelled`, for native code to read."""
 
     undo: list[Callable[[], None]] = field(default_factory=list)
     """Called last to first, these reverse the writes to state so far."""
@@ -126,9 +130,14 @@ class Call:
     overwritten: list[Array] = field(default_factory=list)
     """The data of the states that were written in a way that cannot be undone."""
 
+    @property
+    def cancelled(self) -> bool:
+        """Set from another thread. Units check it between ops and between iterations of a loop."""
+        return self.cancellation.value
+
     def cancel(self) -> None:
         """Ask the unit to stop at its next check."""
-        self.cancelled = True
+        self.cancellation.value = True
 
 
 class Executable(Protocol):

@@ -26,7 +26,11 @@ def reference_step(module: Module, op: ops.Op, *, in_place: bool = False) -> Ste
         return _body_step(module, op)
     if in_place:
         return undoable_write_step(op, Write.apply)
-    kernel = bind(op)
+    return kernel_step(op, bind(op))
+
+
+def kernel_step(op: ops.Op, kernel: Callable[..., Array]) -> Step:
+    """A step that calls what `bind` returned, and names the op if it fails."""
 
     def run(call: Call, *operands: Array) -> Sequence[Array]:
         try:

@@ -11,6 +11,7 @@ from corelane.compiler.dataflow import dataflow
 from corelane.compiler.plan import Plan, PlannedExecutable, Step, op_by_op
 from corelane.compiler.reference_steps import reference_step
 from corelane.compression.rules import CompressionError
+from corelane.compression.samples import Sample, run_samples
 from corelane.ir import dtypes, ops
 from corelane.ir.dtypes import Array
 from corelane.ir.location import location_of
@@ -18,8 +19,6 @@ from corelane.ir.module import Module
 from corelane.metrics.signal_to_noise import is_clamped_mask, noise_ratio, psnr
 from corelane.program import AIProgram, module_of
 from corelane.runtime import AIModel
-from corelane.runtime.ndarray import to_numpy
-from corelane.runtime.scheduler import run_blocking
 from corelane.units import Call, Executable, Placement, Settings
 from corelane.units.interpreter.unit import InterpreterUnit
 
@@ -80,12 +79,8 @@ def measure_accuracy(
 def _call(
     program: AIProgram, tap: Tap, name: str, inputs: Mapping[str, Any], state: Mapping[str, Any]
 ) -> dict[str, Array]:
-    function = AIModel(module_of(program), _Tapped(tap), None).load_function(name)
-    # Compression may have changed a cache to half precision.
-    halves = {k: v.dtype for k, v in function.desc.states.items() if v.dtype in dtypes.HALF}
-    initial = {k: to_numpy(v).astype(halves[k]) if k in halves else v for k, v in state.items()}
-    outputs = run_blocking(lambda: function(inputs, function.make_state(initial)))
-    return {key: array.numpy() for key, array in outputs.items()}
+    sample = Sample(inputs, name, state=state).with_arrays()
+    return next(run_samples(AIModel(module_of(program), _Tapped(tap), None), [sample]))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,9 @@ A *statistic* is a sum, a mean, an integer cast to float, or a position that is 
 So is anything computed from only these and small constants, such as a variance and its root, or a
 position and its angle. Statistics stay in float32, as do the squares that are summed for them and
 the one op that applies each to the data.
+
+On the Neural Engine every float32 op costs two hand-overs, so there a recipe scales what would
+overflow, and only positions and running sums are statistics.
 """
 
 from collections.abc import Callable, Iterable
@@ -25,7 +28,7 @@ ELEMENTWISE = ops.Unary | ops.Binary | ops.Where
 _FLOAT32_ONLY = (
     ops.MetalLaunch | ops.MetalCopy | ops.CreateComplex | ops.RealPart | ops.ImaginaryPart
 )
-_MAX_COORDINATES = 4
+MAX_COORDINATES = 4
 """A matrix product over at most this many terms is a coordinate transform, not a layer."""
 
 
@@ -45,6 +48,9 @@ class WideOps:
     module: Module
     extremes: Extremes
     is_kept: Callable[[ops.Op], bool]
+    wide_statistics: bool
+    """Whether sums, softmax and all large integers stay in float32."""
+
     found: set[ops.Op] = field(default_factory=set)
     statistics: set[SSAValue] = field(default_factory=set)
     _given_masks: set[SSAValue] = field(default_factory=set)
@@ -53,33 +59,38 @@ class WideOps:
         """Analyse a block, given the statistics that enter it. Call `extremes.follow` first."""
         self.statistics.update(statistics)
         body = list(walk(block))
+        if not self.wide_statistics:  # What is found so far are running sums, which have no bound.
+            self.statistics.update(x for op in body if op in self.found for x in op.results)
         positions = _arithmetic_behind(body, self._rounds_to_a_step)
         self.statistics.update(result for op in positions for result in op.results)
         self.found |= positions | _arithmetic_behind(body, _takes_an_angle)
         self._find_given_masks(body)
+        exact = None if self.wide_statistics else _arithmetic_behind(body, self._takes_a_position)
         for op in body:
-            self._forward(op)
+            self._forward(op, exact)
         summed: set[ops.Op] = set()
         for op in reversed(body):
             readers = [use.operation for result in op.results for use in result.uses]
             is_summed = any(isinstance(reader, _SUMS) or reader in summed for reader in readers)
-            if is_summed and (op.is_view or _grows(op)):
+            if self.wide_statistics and is_summed and (op.is_view or _grows(op)):
                 summed.add(op)
             is_weight = op.is_view and constant_behind(op.result)
             if op in summed or ((is_weight or _grows(op)) and self.found.intersection(readers)):
                 self.found.add(op)
 
-    def _forward(self, op: ops.Op) -> None:
+    def _forward(self, op: ops.Op, exact: set[ops.Op] | None) -> None:
+        """`exact` holds the ops that need their integers exact, or is `None` if all do."""
         floats = list(filter(is_float32, op.operands))
         given = [value in self.statistics for value in floats if not _is_small_constant(value)]
         # A call takes each operand in the dtype that it needs.
         ranged = op.results if type(op) is ops.Invoke else (*floats, *op.results)
         needs_range = any(value in self.extremes.ranges for value in ranged)
         takes_number = needs_range and any(map(self._is_extreme_constant, floats))
-        spreads = isinstance(op, ELEMENTWISE | ops.Matmul) or op.is_view or op.only_moves
+        spreads = isinstance(op, ELEMENTWISE | _SUMS | ops.Matmul) or op.is_view or op.only_moves
+        is_count = isinstance(op, ops.Cast) and _is_count(op.operands[0])
         is_statistic = (
-            isinstance(op, _SUMS)
-            or (isinstance(op, ops.Cast) and _is_count(op.operands[0]))
+            (self.wide_statistics and isinstance(op, _SUMS))
+            or (is_count and (exact is None or any(x.operation in exact for x in op.result.uses)))
             or (spreads and bool(given) and all(given) and not _takes_an_angle(op))
             or (takes_number and isinstance(op, ELEMENTWISE))
         )
@@ -88,7 +99,8 @@ class WideOps:
         if (
             is_statistic
             or (isinstance(op, ELEMENTWISE) and any(given))
-            or isinstance(op, ops.Softmax | ops.Quantize | _FLOAT32_ONLY)
+            or (self.wide_statistics and isinstance(op, ops.Softmax))
+            or isinstance(op, ops.Quantize | _FLOAT32_ONLY)
             or needs_range
             or op.narrowed
             or self.is_kept(op)
@@ -97,6 +109,12 @@ class WideOps:
 
     def _is_extreme_constant(self, value: SSAValue) -> bool:
         return value in self.extremes.ranges and constant_behind(value) is not None
+
+    def _takes_a_position(self, op: ops.Op) -> bool:
+        if type(op) is ops.Invoke:
+            indices = range(len(op.operands))
+            return any(self._leads_to_a_position(op, index, True) for index in indices)
+        return _takes_an_angle(op) or self._rounds_to_a_step(op)
 
     def _rounds_to_a_step(self, op: ops.Op) -> bool:
         if isinstance(op, ops.Cast):
@@ -164,7 +182,7 @@ def _arithmetic_behind(body: list[ops.Op], is_end: Callable[[ops.Op], bool]) -> 
 
 def _is_arithmetic(op: ops.Op) -> bool:
     if isinstance(op, ops.Matmul):
-        return (spec_of(op.operands[0]).shape[-1] or SMALL) <= _MAX_COORDINATES
+        return (spec_of(op.operands[0]).shape[-1] or SMALL) <= MAX_COORDINATES
     is_look_up = isinstance(op, ops.GatherNd) and not _is_small_constant(op.operands[0])
     moves = (op.is_view or op.only_moves) and not is_look_up
     return moves or isinstance(op, ELEMENTWISE | _SUMS)

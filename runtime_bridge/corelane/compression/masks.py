@@ -23,7 +23,8 @@ from corelane.metrics.signal_to_noise import HIGHEST_SENTINEL
 from corelane.passes.patterns import number, operands
 from corelane.passes.rewrite import behind_views
 
-_REPLACEMENTS = {dtypes.float16: -40_000.0, dtypes.bfloat16: -2e38}
+FP16_HIDDEN = -40_000.0
+_REPLACEMENTS = {dtypes.float16: FP16_HIDDEN, dtypes.bfloat16: -2e38}
 """Low enough to hide a score, and high enough that adding a score does not overflow."""
 
 
@@ -148,7 +149,7 @@ def _absorb_scores(module: Module, op: ops.Op, index: int) -> None:
         return
     with rewriting(module, op):
         visible, position = (
-            Tensor(op.operands[index]) > _REPLACEMENTS[dtypes.float16] / 2,
+            Tensor(op.operands[index]) > FP16_HIDDEN / 2,
             1 - index,
         )
         if not isinstance(op, ops.Add):  # Zeroing a row's query zeroes all its scores.

@@ -1,8 +1,10 @@
 """Convert a program from float32 to half precision. `float32_ops.py` finds the exceptions."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import compress, count
+from typing import cast
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
@@ -10,16 +12,16 @@ from xdsl.rewriter import Rewriter
 
 from corelane.compression.float32_ops import WideOps, constant_behind, is_float32
 from corelane.compression.masks import clamp_masks
+from corelane.compression.op_names import OpIndex, OpName
 from corelane.compression.ranges import Extremes, Range
-from corelane.compression.rules import CompressionError, choose, matches, require_matches
+from corelane.compression.rules import CompressionError, choose
 from corelane.compression.states import find_caches, loop_carriers
 from corelane.ir import builder as b
 from corelane.ir import dtypes, ops
 from corelane.ir.builder import Tensor
 from corelane.ir.builder.core import Builder, constant, resource
 from corelane.ir.dtypes import DType
-from corelane.ir.location import location_of
-from corelane.ir.module import ops_of, walk
+from corelane.ir.module import Module, ops_of, walk
 from corelane.ir.types import HandleType, Spec, spec_of, tensor_type
 from corelane.passes.dead_code import eliminate_dead_code
 from corelane.passes.fold_constants import SMALL
@@ -33,28 +35,51 @@ PRECISIONS = tuple(_HALVES)
 def set_precision(program: AIProgram, precision: str, *, keep: Iterable[str] = ()) -> None:
     """Convert a program's float32 weights and ops to `"fp16"` or `"bf16"`, in place.
 
-    These stay in float32: modules that match a pattern in `keep`, reductions, norms, softmax,
-    positions, and out-of-range constants with the ops that they affect. Inputs and outputs keep
-    their dtypes. A state that is only written in parts, such as a KV cache, becomes half precision.
+    These stay in float32: the ops that `keep` names, by module pattern or as `file.py:line`,
+    reductions, norms, softmax, positions, and out-of-range constants with the ops that they affect.
+    Inputs and outputs keep their dtypes. A state that is only written in parts, such as a KV cache,
+    becomes half precision.
 
-    An unknown precision, a pattern that matches no module, or a missing weight raises
-    `CompressionError`, and leaves the program unchanged.
+    An unknown precision, a name that matches no op, or a missing weight raises `CompressionError`,
+    and leaves the program unchanged.
     """
-    half, module = choose(_HALVES, precision, "precision"), module_of(program)
-    keep = [keep] if isinstance(keep, str) else list(keep or ())
-    graphs = list(module.entry_points.values())
-    paths = {location_of(op).module for graph in graphs for op in walk(graph.body)}
-    require_matches(keep, paths, "module")
+    half, module = half_dtype(precision), module_of(program)
+    kept = KeptOps(module, [keep] if isinstance(keep, str) else keep or ())
     module.require_data(CompressionError)
+    narrow(module, half, kept)
 
-    kept = {path for path in paths if any(matches(pattern, path) for pattern in keep)}
 
-    def is_kept(op: ops.Op) -> bool:
-        return location_of(op).module in kept
+def half_dtype(precision: str) -> DType:
+    return choose(_HALVES, precision, "precision")
 
+
+class KeptOps:
+    """The ops to keep in float32 by name, with those that only move data to one of them."""
+
+    def __init__(self, module: Module, names: Iterable[str]) -> None:
+        index, parsed = OpIndex(module), list(map(OpName.parse, names))
+        self.found = {op for name in parsed for op in index.select(name)}
+        # These also match in the bodies of composites, and the ops that rewrites add.
+        self._places = [name for name in parsed if not (name.kind or name.number)]
+        for op in reversed(index.all_ops):
+            readers = (use.operation for result in op.results for use in result.uses)
+            moves = (op.is_view or op.only_moves) and not isinstance(op, ops.GatherNd)
+            if moves and not self.found.isdisjoint(readers):
+                self.found.add(op)
+
+    def __call__(self, op: ops.Op) -> bool:
+        return op in self.found or any(name.matches(op) for name in self._places)
+
+
+def narrow(
+    module: Module, half: DType, is_kept: Callable[[ops.Op], bool], *, wide_statistics: bool = True
+) -> dict[str, str]:
+    """Convert the module. Returns the original name of each weight that got a new one."""
+    graphs = list(module.entry_points.values())
     for graph in graphs:
         clamp_masks(module, graph.body, half, is_kept)
-    caches, wide = find_caches(module, Extremes(module, half), is_kept)
+    policy = partial(WideOps, module, extremes := Extremes(module, half), is_kept, wide_statistics)
+    caches, wide = find_caches(module, extremes, is_kept, policy)
     narrower = _Narrower(wide)
     narrower.share_weights(graphs)
     for graph in graphs:
@@ -66,6 +91,7 @@ def set_precision(program: AIProgram, precision: str, *, keep: Iterable[str] = (
         module.initial_state[name] = module.initial_state[name].astype(half)
     remove_no_ops(module)
     eliminate_dead_code(module)
+    return narrower.original_names
 
 
 class _Narrower:
@@ -77,6 +103,7 @@ class _Narrower:
         self._converted: dict[tuple[SSAValue, DType], SSAValue] = {}
         self._callees: dict[object, str] = {}
         self._shared: set[str | None] = set()
+        self.original_names: dict[str, str] = {}
 
     def share_weights(self, graphs: Sequence[ops.Graph]) -> None:
         """If some op needs a weight in float32, store only that, and cast it for the others."""
@@ -143,7 +170,9 @@ class _Narrower:
         if (name := value.owner.resource) is None:
             return constant(old.astype(dtype))
         is_learned = name not in self._module.resources.tables
-        return resource(old.astype(dtype), f"{name}.{dtype.name}", learned=is_learned)
+        new = resource(old.astype(dtype), f"{name}.{dtype.name}", learned=is_learned)
+        self.original_names.setdefault(cast(ops.Constant, new.value.owner).resource or name, name)
+        return new
 
     def _call_narrow_copy(self, call: ops.Invoke) -> None:
         narrowed = tuple(

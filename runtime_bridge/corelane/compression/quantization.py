@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 
 from corelane.compression import schemes
+from corelane.compression.forms import BLOCK_SIZE, Encoded, Encoder, Form, replace_weights
 from corelane.compression.rules import CompressionError, choose, matches, require_matches
-from corelane.compression.schemes import Encoded, Linear
 from corelane.compression.weights import LayerWeight, find_weights, table_reason
-from corelane.ir.builder.core import rewriting
-from corelane.ir.dtypes import Array
-from corelane.passes.dead_code import eliminate_dead_code
-from corelane.passes.rewrite import replace
 from corelane.program import AIProgram, module_of
 
 MIN_SIZE = 4096
-BLOCK_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -66,37 +61,29 @@ def quantize(
 
     # Everything that can fail comes before the first change.
     reports: list[WeightReport] = []
-    encoded: list[tuple[LayerWeight, schemes.Scheme, Encoded]] = []
+    encoded: list[tuple[LayerWeight, Encoded]] = []
     undivided = []
     for weight, name in zip(weights, chosen, strict=True):
-        values = module.resources[weight.name]
-        if name is None or values.size < min_size:
+        if name is None or weight.size < min_size:
             reason = "no scheme is chosen" if name is None else f"it has under {min_size} elements"
             reports.append(WeightReport(weight.name, None, reason=reason))
         elif weight.name not in rules and (why := table_reason(module, weight)):
             reports.append(WeightReport(weight.name, None, reason=f"{why}; a rule can name it"))
-        elif problem := schemes.BY_NAME[name].skip_reason(values.shape, weight.inputs, block_size):
+        elif problem := (form := Form(name, block_size)).why_unsuited(weight):
             reports.append(WeightReport(weight.name, None, reason=problem))
-            undivided.append(values.shape[weight.inputs[0]])
+            undivided.append(weight.shape[weight.inputs[0]])
         else:
-            total, method = _sum_of_squares(values, weight), schemes.BY_NAME[name]
-            encoded.append(
-                (weight, method, result := method.encode(values, weight.inputs, block_size))
-            )
-            error = math.sqrt(result.squared_error / total) if total else 0.0
+            values = module.resources[weight.name]
+            encoded.append((weight, result := Encoder(weight, values).encode(form)))
+            flat = values.astype(np.float32, copy=False).reshape(-1)
+            total = np.einsum("i,i->", flat, flat, dtype=np.float64)
+            error = math.sqrt(result.error / total) if total else 0.0
             reports.append(WeightReport(weight.name, name, error))
-    if undivided and not any(isinstance(m, Linear) and m.by_block for _, m, _ in encoded):
+    if undivided and not any(result.form.has_blocks for _, result in encoded):
         sizes = ", ".join(map(str, sorted(set(undivided))))
         raise CompressionError(f"a block size of {block_size} divides no weight's inputs: {sizes}")
 
-    # Remove the float weights first, so that the codes can take their names.
-    module.resources.keep_only(set(module.resources) - {weight.name for weight, _, _ in encoded})
-    for weight, method, result in encoded:
-        for constant in weight.constants:
-            with rewriting(module, constant):
-                expanded = method.build(result, weight.name)
-            replace(constant, [expanded.value])
-    eliminate_dead_code(module)
+    replace_weights(module, encoded)
     return reports
 
 
@@ -118,14 +105,3 @@ def _last_match(
 ) -> str | None:
     found = (rules[p] for p in reversed(list(rules)) if any(matches(p, path) for path in paths))
     return next(found, default)
-
-
-def _sum_of_squares(values: Array, weight: LayerWeight) -> float:
-    x = values.astype(np.float32, copy=False)
-    if not (finite := np.isfinite(x)).all():
-        where = np.argwhere(~finite)[0].tolist()
-        raise CompressionError(
-            f"the weight {weight.name} holds {x[tuple(where)]} at {where}, which cannot be "
-            "quantised: fix it, or exclude it with a rule"
-        )
-    return float(np.einsum("i,i->", x.reshape(-1), x.reshape(-1), dtype=np.float64))

@@ -1,19 +1,26 @@
-"""The schemes that encode a float weight as integer codes. None uses calibration data."""
+"""The schemes that store a float weight as integer codes, and the grids that they round to.
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+A weight is a matrix here, with a row for each output channel. All arithmetic is in float64, whose
+last bits, which vary with the processor, are far too small to change a code.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 from corelane.ir import dtypes
-from corelane.ir.builder import Tensor
-from corelane.ir.builder.quantization import look_up, shift_scale, stored
 from corelane.ir.dtypes import Array, DType
-from corelane.reference.compression import split_blocks
 
-_CHUNK = 1 << 16
+Nearest: TypeAlias = Callable[[Array], tuple[Array, Array]]
+"""The codes and the levels nearest to values that are divided by their scales already.
+
+The last axis of the values runs over the rows of the matrix.
+"""
+
+_CHUNK = 1 << 15
 """The number of elements to process at a time, so that they stay in the CPU cache."""
 
 _WEIGHTS_PER_ENTRY = 256
@@ -23,14 +30,59 @@ _LLOYD_ROUNDS = 16
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """A weight as a scheme encoded it."""
+class Layout:
+    """The number of parameters that a scheme stores beside a matrix's codes."""
 
-    codes: Array
-    parameters: Array
-    """The scales, or the tables."""
+    scales_per_row: int
+    tables: int
 
-    squared_error: float
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that a matrix's elements may take: a level, times the scale of their block."""
+
+    dtype: DType
+    """That of the codes."""
+
+    rows: int
+    scales: Array | None
+    """(rows, blocks), if there are any."""
+
+    tables: Array | None = None
+    """The levels of each group of rows, as (groups, entries). Without tables, a code is a level."""
+
+    def scaled(self, factor: float) -> "Grid":
+        assert self.scales is not None
+        wanted = self.scales.astype(float) * factor
+        return replace(self, scales=_storable(wanted, self.scales.dtype, 1))
+
+    def steps(self, rows: slice, columns: int) -> Array:
+        """The scale of each element of these rows, as (columns, rows)."""
+        scales = np.ones((1, 1)) if self.scales is None else self.scales[rows].T.astype(float, "C")
+        if len(scales) == 1:
+            return np.broadcast_to(scales, (columns, scales.shape[1]))
+        return np.repeat(scales, columns // len(scales), 0)
+
+    def nearest(self, rows: slice) -> Nearest:
+        if self.tables is None:
+            limit = 2 ** (dtypes.bits(self.dtype) - 1)
+            return lambda x: (codes := np.rint(x).clip(-limit, limit - 1), codes)
+        groups = np.arange(self.rows)[rows] // (self.rows // len(self.tables))
+        tables = self.tables[groups[0] : groups[-1] + 1].astype(float)
+        levels, entries = tables.reshape(-1), tables.shape[1]
+        if len(tables) == 1:
+            borders = _borders(levels)
+            return lambda x: (codes := borders.searchsorted(x), levels[codes])
+        # Move the tables apart, so that one search serves them all.
+        reach = np.abs(levels).max() or 1
+        shifts = 8 * reach * np.arange(len(tables))
+        apart, own = _borders((tables + shifts[:, None]).reshape(-1)), shifts[groups - groups[0]]
+
+        def search(x: Array) -> tuple[Array, Array]:
+            found = apart.searchsorted(x.clip(-reach, reach) + own)
+            return found % entries, levels[found]
+
+        return search
 
 
 @dataclass(frozen=True)
@@ -45,90 +97,69 @@ class Linear:
     Clipping the largest weight further lowers the squared error, but makes models less accurate.
     """
 
-    def skip_reason(
-        self, shape: tuple[int, ...], inputs: tuple[int, ...], block: int
-    ) -> str | None:
-        size = shape[inputs[0]]
-        return (
-            f"{block} does not divide its {size} inputs" if self.by_block and size % block else None
-        )
+    def fit(self, matrix: Array, layout: Layout, stored: DType, importance: Array) -> Grid:
+        """`importance` weighs the squared error of each column."""
+        weights = importance.reshape(layout.scales_per_row, -1)
+        scales = [
+            self._scales(matrix[rows].astype(float).reshape(-1, *weights.shape), stored, weights)
+            for rows in row_chunks(matrix)
+        ]
+        return Grid(self.dtype, len(matrix), np.concatenate(scales))
 
-    def encode(self, weight: Array, inputs: tuple[int, ...], block: int) -> Encoded:
-        counts = [1 if axis in inputs else size for axis, size in enumerate(weight.shape)]
-        if self.by_block:
-            counts[inputs[0]] = weight.shape[inputs[0]] // block
-        codes, scales, error = _by_block(self._fit, weight, counts)
-        return Encoded(codes.astype(self.dtype), scales.reshape(counts), error)
+    def _scales(self, blocks: Array, stored: DType, weights: Array) -> Array:
+        limit = 2 ** (dtypes.bits(self.dtype) - 1)
 
-    def _fit(self, rows: Array) -> tuple[Array, Array, Array]:
-        x, limit = rows.astype(np.float32), 2 ** (dtypes.bits(self.dtype) - 1)
-        floats = ml_dtypes.finfo(rows.dtype)
-        bounds = float(floats.smallest_subnormal), float(floats.max) / limit
+        def error(scales: Array) -> Array:
+            noise = blocks / (steps := scales.astype(float))
+            noise -= np.rint(noise).clip(-limit, limit - 1)
+            return np.asarray(
+                np.einsum("rbi,rbi,bi->rb", noise, noise, weights) * steps[..., 0] ** 2
+            )
 
-        def attempt(wanted: Array) -> tuple[Array, Array, Array]:
-            # Round the scale to its stored dtype before computing the codes.
-            scale = np.copysign(np.clip(np.abs(wanted), *bounds), wanted).astype(rows.dtype)
-            step = scale.astype(np.float32)[:, None]
-            codes = np.clip(np.rint(x / step), -limit, limit - 1)
-            noise = codes * step - x
-            return codes, scale, np.einsum("ij,ij->i", noise, noise)
-
-        peak = np.take_along_axis(x, np.abs(x).argmax(1)[:, None], 1)[:, 0]
+        peak = np.take_along_axis(blocks, np.abs(blocks).argmax(-1, keepdims=True), -1)
         # There is one more negative code than positive; a negative scale gives it to the peak.
-        candidates = np.stack([(peak if at < 0 else np.abs(peak)) / at for at in self.peaks], 1)
-        best = np.argmin([attempt(scale)[2] for scale in candidates.T], 0)
-        codes, scale, errors = attempt(candidates[np.arange(len(x)), best])
-        return codes.astype(np.int8), scale, errors
-
-    def build(self, encoded: Encoded, name: str) -> Tensor:
-        return shift_scale(stored(encoded.codes, name), stored(encoded.parameters, f"{name}.scale"))
+        wanted = np.stack([(peak if at < 0 else np.abs(peak)) / at for at in self.peaks])
+        candidates = _storable(wanted, stored, limit)
+        if len(candidates) == 1:
+            return np.asarray(candidates[0, ..., 0])
+        # Equal errors, as of 7 and -7, must not be told apart by their last bits.
+        best = np.argmin([error(scales).astype(np.float32) for scales in candidates], 0)
+        return np.asarray(np.take_along_axis(candidates[..., 0], best[None], 0)[0])
 
 
 @dataclass(frozen=True)
 class Palette:
-    """Indices into k-means tables, with one table for each group of output channels."""
+    """Indices into k-means tables: one for each group of output channels, or one with scales."""
 
     dtype: DType
 
-    def skip_reason(self, shape: tuple[int, ...], inputs: tuple[int, ...], block: int) -> None:
-        return None
+    def table_count(self, size: int, channels: int) -> int:
+        """As many as are cheap, for a weight of this size and with no scales."""
+        most = size // (2 ** dtypes.bits(self.dtype) * _WEIGHTS_PER_ENTRY)
+        return max(n for n in range(1, min(channels, most or 1) + 1) if channels % n == 0)
 
-    def encode(self, weight: Array, inputs: tuple[int, ...], block: int) -> Encoded:
-        entries, counts = 2 ** dtypes.bits(self.dtype), [1] * weight.ndim
-        if channels := [axis for axis in range(weight.ndim) if axis not in inputs]:
-            size, max_tables = (
-                weight.shape[channels[0]],
-                weight.size // (entries * _WEIGHTS_PER_ENTRY),
-            )
-            counts[channels[0]] = max(
-                n for n in range(1, min(size, max_tables or 1) + 1) if size % n == 0
-            )
-        codes, tables, error = _by_block(self._fit, weight, counts)
-        return Encoded(codes.view(self.dtype), tables.reshape(*counts, entries, 1), error)
-
-    def _fit(self, rows: Array) -> tuple[Array, Array, Array]:
-        x, entries = rows.astype(np.float32), 2 ** dtypes.bits(self.dtype)
-        tables = np.array([_k_means(row, entries) for row in np.sort(x)]).astype(rows.dtype)
-        centers = tables.astype(np.float32)
-        codes = np.array([_borders(c).searchsorted(row) for c, row in zip(centers, x, strict=True)])
-        noise = np.take_along_axis(centers, codes, 1) - x
-        return codes.astype(np.uint8), tables, np.square(noise).sum(1)
-
-    def build(self, encoded: Encoded, name: str) -> Tensor:
-        return look_up(stored(encoded.codes, name), stored(encoded.parameters, f"{name}.lut"))
+    def fit(self, matrix: Array, layout: Layout, stored: DType, importance: Array) -> Grid:
+        scales, entries = None, 2 ** dtypes.bits(self.dtype)
+        if layout.scales_per_row:
+            squares = np.einsum("ij,ij->i", matrix, matrix, dtype=float, casting="unsafe")
+            scales = _storable(np.sqrt(squares / matrix.shape[1])[:, None], stored, 1)
+            matrix = matrix / scales.astype(float)
+        groups = np.sort(matrix.astype(np.float32).reshape(layout.tables, -1))
+        tables = np.array([_k_means(group, entries) for group in groups]).astype(stored)
+        return Grid(self.dtype, len(matrix), scales, tables)
 
 
-def _by_block(
-    fit: Callable[[Array], tuple[Array, Array, Array]], weight: Array, counts: list[int]
-) -> tuple[Array, Array, float]:
-    """Call `fit` with blocks as rows. It returns their codes, parameters and squared errors."""
-    order = [*range(0, 2 * weight.ndim, 2), *range(1, 2 * weight.ndim, 2)]
-    blocks = weight.reshape(split_blocks(weight.shape, counts)[0]).transpose(order)
-    rows = blocks.reshape(math.prod(counts), -1)
-    parts = np.array_split(rows, min(len(rows), 1 + rows.size // _CHUNK))
-    codes, parameters, errors = map(np.concatenate, zip(*map(fit, parts), strict=True))
-    codes = codes.reshape(blocks.shape).transpose(np.argsort(order)).reshape(weight.shape)
-    return codes, parameters, errors.sum(dtype=float)
+def row_chunks(matrix: Array, size: int = _CHUNK) -> Iterator[slice]:
+    """Runs of rows that have about `size` elements."""
+    step = max(1, size // matrix.shape[1])
+    return (slice(start, start + step) for start in range(0, len(matrix), step))
+
+
+def _storable(scales: Array, dtype: DType, largest_level: float) -> Array:
+    """Scales that are not zero, and that no level overflows with."""
+    floats = ml_dtypes.finfo(dtype)
+    bounds = float(floats.smallest_subnormal), float(floats.max) / largest_level
+    return np.asarray(np.copysign(np.clip(np.abs(scales), *bounds), scales).astype(dtype))
 
 
 def _borders(centers: Array) -> Array:
@@ -152,10 +183,9 @@ def _k_means(ordered: Array, count: int) -> Array:
     return np.asarray(centers)
 
 
-Scheme = Linear | Palette
-BY_NAME: dict[str, Scheme] = {
+BY_NAME: dict[str, Linear | Palette] = {
     "int8": Linear(dtypes.int8, by_block=False, peaks=(127,)),
     "int4": Linear(dtypes.int4, by_block=True, peaks=(-7, -7.25, -7.5, -7.75, -8, -8.25, 7, 7.2)),
-    **{f"palette{bits}": Palette(dtypes.UNSIGNED_BY_BITS[bits]) for bits in (2, 4, 6, 8)},
+    **{f"palette{bits}": Palette(dtype) for bits, dtype in dtypes.UNSIGNED_BY_BITS.items()},
 }
 SCHEMES = tuple(BY_NAME)

@@ -16,7 +16,10 @@ from corelane.ir.types import spec_of
 
 
 def find_caches(
-    module: Module, extremes: Extremes, is_kept: Callable[[ops.Op], bool]
+    module: Module,
+    extremes: Extremes,
+    is_kept: Callable[[ops.Op], bool],
+    new_analysis: Callable[[], WideOps],
 ) -> tuple[set[str], WideOps]:
     """The names of the caches, and the entry points' ops that must then stay in float32."""
     graphs = list(module.entry_points.values())
@@ -38,7 +41,7 @@ def find_caches(
         - {name for name, x in module.initial_state.items() if not fits(x, extremes.half)}
     )
     while True:
-        wide = WideOps(module, extremes, is_kept)
+        wide = new_analysis()
         for graph in graphs:
             others = [handle for name, handle in graph.states.items() if name not in caches]
             wide.found.update(loop_carriers(graph.body), *(carriers[handle] for handle in others))

@@ -1,13 +1,14 @@
 """Find the constants that are weights of layers, and the axes that each layer sums over."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from corelane.ir import dtypes, ops
-from corelane.ir.dtypes import Array
+from corelane.ir.dtypes import Array, DType
 from corelane.ir.location import location_of
 from corelane.ir.module import Module
 from corelane.ir.types import spec_of
@@ -22,20 +23,77 @@ _SINE_ERROR = 0.03
 """The tolerance, relative to the largest element. It allows for rounding to bfloat16."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class Reader:
+    """An op that reads a weight, or a view or a cast of it."""
+
+    op: ops.Op
+    operand: int
+    calls: tuple[ops.Op, ...]
+    """The calls of composites that pass the weight on to it, outermost first."""
+
+    inputs: tuple[int, ...]
+    """If the op is a layer, the axes of the weight that one of its output channels spans."""
+
+    is_whole: bool
+    """Whether it gets those axes whole and in their order."""
+
+    @property
+    def outermost(self) -> ops.Op:
+        return self.calls[0] if self.calls else self.op
+
+
+@dataclass(frozen=True)
 class LayerWeight:
     """A resource that a matrix product, an embedding or a convolution uses as its weight."""
 
     name: str
-    inputs: tuple[int, ...]
-    """The axes that one output channel spans. The first is the one that is split into blocks."""
+    shape: tuple[int, ...]
+    dtype: DType
+    constants: list[ops.Constant]
+    readers: list[Reader]
 
-    constants: list[ops.Constant] = field(default_factory=list)
-    modules: dict[str, None] = field(default_factory=dict)
+    @property
+    def layers(self) -> list[Reader]:
+        return [reader for reader in self.readers if reader.inputs]
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """The axes that one output channel spans. Blocks run along the first."""
+        return self.layers[0].inputs
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def columns(self) -> int:
+        """The number of elements in one output channel."""
+        return math.prod(self.shape[axis] for axis in self.inputs)
 
     @property
     def paths(self) -> list[str]:
-        return [*self.modules, self.name]
+        return [*dict.fromkeys(location_of(x.outermost).module for x in self.layers), self.name]
+
+    def as_matrix(self, values: Array) -> Array:
+        """The weight's values with a row for each output channel."""
+        return values.transpose(self._order).reshape(-1, self.columns)
+
+    def from_matrix(self, matrix: Array) -> Array:
+        """The inverse of `as_matrix`. With fewer columns, each stands for a block of inputs."""
+        sizes = [self.shape[axis] for axis in self._order]
+        if (count := matrix.shape[1]) != self.columns:
+            sizes[-len(self.inputs) :] = [count, *[1] * (len(self.inputs) - 1)]
+        return matrix.reshape(sizes).transpose(np.argsort(self._order))
+
+    @property
+    def outputs(self) -> list[int]:
+        """The axes that are not `inputs`."""
+        return [axis for axis in range(len(self.shape)) if axis not in self.inputs]
+
+    @property
+    def _order(self) -> list[int]:
+        return [*self.outputs, *self.inputs]
 
 
 def find_weights(module: Module) -> list[LayerWeight]:
@@ -48,10 +106,11 @@ def find_weights(module: Module) -> list[LayerWeight]:
                 constants.setdefault(op.resource, []).append(op)
     weights = []
     for name, copies in constants.items():
-        axes = tuple(range(len(spec_of(copies[0].result).shape)))
-        if uses := [use for op in copies for use in _layers(module, op.result, axes)]:
-            weights.append(LayerWeight(name, uses[0][1], copies, dict.fromkeys(u[0] for u in uses)))
-    return weights
+        spec = spec_of(copies[0].result)
+        axes, sizes = tuple(range(len(spec.shape))), tuple(n or 0 for n in spec.shape)
+        readers = [x for op in copies for x in _readers(module, op.result, axes, frozenset(), ())]
+        weights.append(LayerWeight(name, sizes, spec.dtype, copies, readers))
+    return [weight for weight in weights if weight.layers]
 
 
 def table_reason(module: Module, weight: LayerWeight) -> str | None:
@@ -75,19 +134,30 @@ def _are_sinusoids(matrix: Array) -> bool:
     return bool(np.abs(sides - multiple * middle).max() < _SINE_ERROR * np.abs(x).max())
 
 
-def _layers(module: Module, value: SSAValue, axes: Axes) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """The module of each layer that uses the value as its weight, with the axes of its inputs."""
+def _readers(
+    module: Module, value: SSAValue, axes: Axes, cut: frozenset[int], calls: tuple[ops.Op, ...]
+) -> Iterator[Reader]:
+    """`cut` holds the axes of the weight that the view has sliced or reversed."""
     for use in value.uses:
         op = use.operation
         assert isinstance(op, ops.Op)
-        path = location_of(op).module
         if isinstance(op, ops.Invoke):
-            inside = _layers(module, module.graphs[op.callee].body.args[use.index], axes)
-            yield from ((path, inputs) for _, inputs in inside)
+            argument = module.graphs[op.callee].body.args[use.index]
+            yield from _readers(module, argument, axes, cut, (*calls, op))
         elif use.index == 0 and (viewed := _axes_after(op, axes)) is not None:
-            yield from _layers(module, op.result, viewed)
-        elif inputs := tuple(a for a in _summed(op, use.index, axes) if a is not None):
-            yield path, inputs
+            yield from _readers(module, op.result, viewed, cut | _cut_by(op, axes), calls)
+        else:
+            summed = _summed(op, use.index, axes)
+            inputs = tuple(axis for axis in summed if axis is not None)
+            yield Reader(op, use.index, calls, inputs, cut.isdisjoint(inputs))
+
+
+def _cut_by(op: ops.Op, axes: Axes) -> set[int]:
+    if not isinstance(op, ops.Slice | ops.Reverse):
+        return set()
+    sizes = zip(axes, spec_of(op.operands[0]).shape, spec_of(op.result).shape, strict=True)
+    is_reversed = isinstance(op, ops.Reverse)
+    return {axis for axis, old, new in sizes if axis is not None and (is_reversed or old != new)}
 
 
 def _summed(op: ops.Op, operand: int, axes: Axes) -> Axes:

@@ -16,6 +16,12 @@ class Location(NamedTuple):
     line: int = 0
     module: str = ""
 
+    @property
+    def in_any_layer(self) -> Location:
+        """With `*` for each number in the submodule's path, so that repeated layers are equal."""
+        parts = ("*" if part.isdigit() else part for part in self.module.split("."))
+        return self._replace(module=".".join(parts))
+
     def __str__(self) -> str:
         line = f"{self.file}:{self.line}" if self.file else "an unknown line"
         return f"{line} ({self.module})" if self.module else line

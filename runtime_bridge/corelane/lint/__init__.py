@@ -1,5 +1,6 @@
 """Find what a device would do badly with a program: fallbacks, float64 and fp16 hazards."""
 
-from corelane.lint.checks import float64_ops, lint_function
+from corelane.lint.checks import lint_function
+from corelane.lint.findings import Finding, Severity
 
-__all__ = ["float64_ops", "lint_function"]
+__all__ = ["Finding", "Severity", "lint_function"]

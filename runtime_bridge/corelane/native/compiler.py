@@ -101,10 +101,16 @@ def _zig() -> Compiler | None:
 @cache
 def target_flags() -> tuple[str, ...]:
     """The flags that choose the instruction set. Unlike `-march=native`, they suit a cache key."""
+    return ("-fPIC", "-march=x86-64-v3") if "X86_V3" in processor_features() else ("-fPIC",)
+
+
+@cache
+def processor_features() -> frozenset[str]:
+    """The processor's vector extensions, by the names that NumPy 2.4 gives them."""
     extensions = np.show_config(mode="dicts").get("SIMD Extensions", {})
-    has = {*extensions.get("baseline", ()), *extensions.get("found", ())}
-    is_v3 = "X86_V3" in has or has >= {"AVX2", "FMA3", "F16C"}
-    return ("-fPIC", "-march=x86-64-v3") if is_v3 else ("-fPIC",)
+    has = frozenset([*extensions.get("baseline", ()), *extensions.get("found", ())])
+    levels = {"X86_V3": {"AVX2", "FMA3", "F16C"}, "X86_V4": {"AVX512_SKX"}}
+    return has | {level for level, older_names in levels.items() if has >= older_names}
 
 
 def _run(command: Sequence[str], source: str = "") -> str:

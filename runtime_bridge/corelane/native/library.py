@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from corelane.cache_folder import CacheFolder
+from corelane.cache_folder import NOTHING_SHARED, CacheFolder
 from corelane.native.compiler import Compiler, target_flags
 
 FREESTANDING_CXX = (
@@ -24,8 +24,6 @@ FREESTANDING_CXX = (
     *("-fno-threadsafe-statics", "-fno-stack-protector", "-fno-color-diagnostics"),
 )
 """The flags for C++ source that needs no support library."""
-
-_NOTHING_SHARED = np.empty(0, np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +60,9 @@ def cached_library(
     """The result of `build`, from the cache if possible. `inputs` is all that it depends on."""
     key = json.dumps([compiler.name, sys.platform, platform.machine(), target_flags(), inputs])
     folder = CacheFolder.from_environment()
-    if folder and (entry := folder.fetch(key, _NOTHING_SHARED)):
+    if folder and (entry := folder.fetch(key, NOTHING_SHARED)):
         return Library(entry["library"].tobytes())
     library = build()
     if folder:
-        folder.store(key, {"library": np.frombuffer(library.data, np.uint8)}, _NOTHING_SHARED)
+        folder.store(key, {"library": np.frombuffer(library.data, np.uint8)}, NOTHING_SHARED)
     return library

@@ -21,7 +21,7 @@ from corelane.ir.types import spec_of
 from corelane.passes.dead_code import eliminate_dead_code
 from corelane.passes.patterns import both_orders, number, operands, plus_number
 from corelane.passes.registry import register_pass
-from corelane.passes.rewrite import behind_views, replace, rewrite, setting
+from corelane.passes.rewrite import behind_views, producer, replace, rewrite, setting
 from corelane.passes.wrappers import is_in_wrapper, wrapped
 from corelane.reference.kernels import evaluate
 
@@ -37,6 +37,8 @@ def add_apple_workarounds(module: Module) -> None:
     for op in module.walk():
         if isinstance(op, ops.While) and len(op.operands) > 1 and not _has_counter(op):
             _add_loop_counter(module, op)
+        elif isinstance(op, ops.WriteHandle):
+            _read_before_computing(op)
     outside_wrappers(ops.Pad, _split_complex_pad)
     outside_wrappers(ops.Cast, _guard_cast)
     outside_wrappers(ops.Add | ops.Sub | ops.Mul | ops.Divide, _guard_second_constant)
@@ -47,6 +49,19 @@ def add_apple_workarounds(module: Module) -> None:
     outside_wrappers(ops.Reduction, _fold_empty_reduction)
     rewrite(module, ops.Constant, lambda constant: _split_complex_constant(module, constant))
     eliminate_dead_code(module)
+
+
+def _read_before_computing(write: ops.Op) -> None:
+    """Apple's interpreter computes a state's new value in place, even before a read of it."""
+    block, read = write.parent, producer(write.operands[2], ops.ReadHandle)
+    start = read and producer(read.operands[1], ops.CreateToken)
+    if block is None or read is None or start is None:
+        return
+    earlier = ops_of(block)[: block.get_operation_index(read)]
+    if any(not isinstance(op, ops.CreateToken | ops.ReadHandle | ops.Constant) for op in earlier):
+        for op in (read, start):
+            block.detach_op(op)
+            block.insert_op_before(op, ops_of(block)[0])
 
 
 def _split_complex_pad(pad: ops.Op) -> Tensor | None:

@@ -50,6 +50,22 @@ def is_dynamic(value: SSAValue) -> bool:
     return isinstance(value.type, TensorType) and None in value.type.data.shape
 
 
+def fold_elements(op: ops.Op, operands: Sequence[Sizes]) -> Sequence[Polynomial] | None:
+    """The elements of the result from those of the operands, if the op only does that much."""
+    first, *others = operands
+    if isinstance(op, ops.Concat):
+        return [x for piece in others for x in piece]
+    if isinstance(op, RESHAPES | ops.Cast):
+        return first
+    if isinstance(op, ops.Slice) and len(others[0]) == 1:
+        start, end, step = (bound.constant for (bound,) in others)
+        return None if None in (start, end) else first[start:end:step]
+    if combine := ARITHMETIC.get(type(op)):
+        second, count = others[0], spec_of(op.result).size or 0
+        return [combine(first[i % len(first)], second[i % len(second)]) for i in range(count)]
+    return None
+
+
 class SymbolicSizes:
     """Answers are computed on demand, so ops may be added while it is in use."""
 
@@ -118,18 +134,7 @@ class SymbolicSizes:
             return list(map(Polynomial.of, op.literal.ravel().tolist()))
         if not (op.operands and all(map(holds_sizes, op.operands))):
             return None
-        first, *others = map(self.elements, op.operands)
-        if isinstance(op, ops.Concat):
-            return [x for piece in others for x in piece]
-        if isinstance(op, RESHAPES | ops.Cast):
-            return first
-        if isinstance(op, ops.Slice) and len(others[0]) == 1:
-            start, end, step = (bound.constant for (bound,) in others)
-            return None if None in (start, end) else first[start:end:step]
-        if combine := ARITHMETIC.get(type(op)):
-            second, count = others[0], spec_of(op.result).size or 0
-            return [combine(first[i % len(first)], second[i % len(second)]) for i in range(count)]
-        return None
+        return fold_elements(op, list(map(self.elements, op.operands)))
 
     def _shape_of(self, op: ops.Op, value: SSAValue) -> Sequence[Polynomial | None] | None:
         if type(op) is ops.Invoke:

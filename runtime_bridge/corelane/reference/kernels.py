@@ -153,6 +153,8 @@ def power(x: Array, y: Array) -> Any:
 @kernel(ops.Pad)
 def pad(x: Array, padding: Sequence[int], value: Array, *, mode: str) -> Any:
     widths = list(zip(padding[::2], padding[1::2], strict=True))
+    if not widths:
+        return x
     if mode == "constant":
         return np.pad(x, widths, constant_values=value)
     return np.pad(x, widths, NUMPY_PAD_MODES[mode])

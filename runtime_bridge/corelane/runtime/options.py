@@ -21,7 +21,7 @@ class ComputeUnitKind:
 
     @classmethod
     def cpu(cls) -> ComputeUnitKind:
-        """ONNX Runtime."""
+        """Generated native code for large functions, and otherwise ONNX Runtime."""
         return cls("cpu")
 
     @classmethod
@@ -97,7 +97,7 @@ class SpecializationOptions:
     def with_activation_rounding(self, *, allowed: bool) -> SpecializationOptions:
         """Let kernels on int8 and int4 weights round activations to int8, which is faster.
 
-        It is off by default: one large activation erases its neighbours, and a NaN becomes 0.
+        It is off by default: one large activation erases its neighbours, and a NaN may be lost.
         """
         return replace(self, allow_activation_rounding=allowed)
 

@@ -48,6 +48,9 @@ _BUILT_IN = {
     "gpu": "GpuUnit",
     "neural_engine": "NeuralEngineUnit",
 }
+_CPU_ENGINES = {"cpu:native": "NativeCpuUnit", "cpu:onnx": "OnnxCpuUnit"}
+"""`cpu` with its choice of engine made. "all" leaves these out."""
+
 _APPLE = {"apple": "AppleUnit", "apple:cpu": "AppleCpuUnit", "apple:gpu": "AppleGpuUnit"}
 """Apple's own runtime. These must be named, since "all" leaves them out."""
 
@@ -64,7 +67,7 @@ def all_kinds() -> list[str]:
 
 def known_kinds() -> list[str]:
     """Every name that `load_unit` takes."""
-    return list(dict.fromkeys([*all_kinds(), *_APPLE]))
+    return list(dict.fromkeys([*all_kinds(), *_CPU_ENGINES, *_APPLE]))
 
 
 def select_kinds(choices: Iterable[str]) -> list[str]:
@@ -104,6 +107,8 @@ def _entry_point(kind: str) -> EntryPoint:
         return EntryPoint(kind, "corelane.units.apple.unit:AppleNeuralEngineUnit", _GROUP)
     if kind in _APPLE:
         return EntryPoint(kind, f"corelane.units.apple.unit:{_APPLE[kind]}", _GROUP)
+    if kind in _CPU_ENGINES:
+        return EntryPoint(kind, f"corelane.units.cpu.unit:{_CPU_ENGINES[kind]}", _GROUP)
     if kind in _BUILT_IN:
         return EntryPoint(kind, f"corelane.units.{kind}.unit:{_BUILT_IN[kind]}", _GROUP)
     if kind not in _third_party():

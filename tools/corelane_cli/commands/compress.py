@@ -26,6 +26,7 @@ def compress(
     rule: options.Rules = None,
     min_size: options.MinSize = None,
     block_size: options.BlockSize = None,
+    recipe: options.Recipe = None,
     inputs: options.Inputs = None,
     state: options.State = None,
     function: options.Function = None,
@@ -38,10 +39,10 @@ def compress(
     from corelane_cli.compression_options import Compression
 
     wanted = Compression(
-        precision, keep, quantize, rule, min_size, block_size, inputs, state, function
+        precision, keep, quantize, rule, min_size, block_size, recipe, inputs, state, function
     )
     if not wanted.label:
-        raise InputError("say what to do, with --precision, --quantize or --rule")
+        raise InputError("say what to do, with --precision, --quantize, --rule or --recipe")
     with progress(4) as begin:
         begin("Loading")
         loaded, before = AIModelAsset.load(asset), size_on_disk(asset)

@@ -33,6 +33,7 @@ def convert(
     rule: options.Rules = None,
     min_size: options.MinSize = None,
     block_size: options.BlockSize = None,
+    recipe: options.Recipe = None,
     inputs: options.Inputs = None,
     state: options.State = None,
     function: options.Function = None,
@@ -47,7 +48,7 @@ def convert(
     deployment = deployment_options.Deployment.parse(static_shapes, constraint, metadata)
     measured = function if inputs or not deployment.needs_a_function else None
     wanted = Compression(
-        precision, keep, quantize, rule, min_size, block_size, inputs, state, measured
+        precision, keep, quantize, rule, min_size, block_size, recipe, inputs, state, measured
     )
     with progress(4) as begin:
         begin("Converting")
@@ -65,7 +66,9 @@ def convert(
 
 
 def _read(source: str, keep_64_bit: bool, narrow_float64: bool) -> AIProgram:
-    if Path(source).is_dir() or Path(source).suffix in (".aimodel", ".bc", ".mlirb"):
+    from corelane_testing.sources.references import is_asset
+
+    if is_asset(source):
         from corelane import AIModelAsset
 
         if keep_64_bit or narrow_float64:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from corelane_cli import options
-from corelane_cli.display import format_size, print_table
+from corelane_cli.display import print_table
 
 
 def inspect(
@@ -17,7 +17,7 @@ def inspect(
 ) -> None:
     """Show an asset's metadata, functions, ops and weights."""
     from corelane import AIModelAsset
-    from corelane.summary import summarize
+    from corelane.summary import format_size, summarize
 
     loaded = AIModelAsset.load(asset)
     program = loaded.program

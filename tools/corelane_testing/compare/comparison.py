@@ -17,6 +17,9 @@ from corelane_testing.compare.rules import DEFAULT_RTOL, Gate, Tolerance
 class MismatchError(AssertionError):
     """A unit's outputs or state differ from the expected ones."""
 
+    test: Any = None
+    """From `explore`: the `OpTest` of the smallest failing example."""
+
 
 @dataclass(frozen=True)
 class Comparison:

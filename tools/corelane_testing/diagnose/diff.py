@@ -18,7 +18,7 @@ from corelane.ir.header import Header
 from corelane.ir.location import location_of
 from corelane.ir.module import Module, ops_of
 from corelane.metrics.distance import measure
-from corelane.summary import ANNOTATIONS, format_shape, short_label, summarize
+from corelane.summary import ANNOTATIONS, format_shape, summarize
 from corelane_testing.recording.fixture_paths import ASSET_FILE
 from corelane_testing.reports.report import Report
 from corelane_testing.reports.tables import Measurement, Table
@@ -149,7 +149,7 @@ class _Structure:
         operands = [
             self._hashes[v] if isinstance(v.owner, ops.Constant) else "_" for v in op.operands
         ]
-        name = short_label(op)
+        name = op.short_label
         results = f" -> {', '.join(map(str, op.result_types))}" if op.results else ""
         return f"{name}({', '.join(filter(None, [*operands, *settings]))}){results}"
 

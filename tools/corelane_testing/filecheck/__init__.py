@@ -1,7 +1,7 @@
 """FileCheck in Python. It passes and fails the same inputs as LLVM 19's, at default options."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from corelane_testing.filecheck.directives import parse_directives, validate_prefixes
@@ -9,6 +9,9 @@ from corelane_testing.filecheck.matching import match_directives
 from corelane_testing.filecheck.messages import CheckError, format_failure
 from corelane_testing.filecheck.near_misses import reject_near_misses
 from corelane_testing.filecheck.text import canonicalize, encode
+
+UPDATERS: list[Callable[[str, str | os.PathLike[str], Sequence[str]], None]] = []
+"""While the pytest plugin has a function here, `filecheck_pattern` calls that instead."""
 
 
 def filecheck_pattern(
@@ -22,13 +25,18 @@ def filecheck_pattern(
     """
     __tracebackhide__ = True
     prefixes = [prefixes] if isinstance(prefixes, str) else list(prefixes)
+    (UPDATERS[-1] if UPDATERS else check_text)(str(ir), check_file, prefixes)
+
+
+def check_text(text: str, check_file: str | os.PathLike[str], prefixes: Sequence[str]) -> None:
+    """What `filecheck_pattern` does, except under `pytest --update-checks`."""
+    __tracebackhide__ = True
     if isinstance(check_file, str):
         # The caller may have read the string from a file that starts with a byte order mark.
         name, source = "<checks>", check_file.removeprefix("\ufeff") + "\n"
     else:
         name = os.fspath(check_file)
         source = Path(name).read_bytes().decode("utf-8-sig", "surrogateescape")
-    text = str(ir)
     try:
         checks = canonicalize(source)
         validate_prefixes(prefixes)

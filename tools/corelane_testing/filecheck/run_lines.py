@@ -36,6 +36,13 @@ def run_line(line: str, path: Path) -> None:
     If the line starts with `not`, `opt` must fail, and its error message is what is checked.
     """
     __tracebackhide__ = True
+    output, prefixes = run_command(line, path)
+    filecheck_pattern(output, path, prefixes=prefixes)
+
+
+def run_command(line: str, path: Path) -> tuple[str, list[str]]:
+    """The text that a RUN line gives to FileCheck, and the prefixes that it selects."""
+    __tracebackhide__ = True
     text = path.read_text("utf-8-sig")
     stages = re.fullmatch(
         r"(not\s+)?(?:corelane\s+)?opt\s+(.*?)(?:\s+2>&1)?\s*\|\s*(?:filecheck|FileCheck)\s+(.*)",
@@ -54,7 +61,7 @@ def run_line(line: str, path: Path) -> None:
     else:
         if stages[1]:
             raise RuntimeError("corelane opt succeeded, but the RUN line says `not`")
-    filecheck_pattern(output, path, prefixes=prefixes)
+    return output, prefixes
 
 
 def _passes(arguments: str) -> list[str]:

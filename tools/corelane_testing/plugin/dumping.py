@@ -1,5 +1,6 @@
-"""`--dump-optests`: write the fixtures of tests that pass, and remove those of tests that fail."""
+"""Write the fixtures of tests that pass, for `--dump-optests`, or fail, for `--dump-failures`."""
 
+import shlex
 from collections.abc import Generator
 from pathlib import Path
 
@@ -11,15 +12,12 @@ from corelane_testing.recording import fixture_paths
 from corelane_testing.recording.fixtures import remove_fixture, save_fixture
 from corelane_testing.recording.replay import Replay
 
-_FOLDER = pytest.StashKey[Path]()
 _PASSED = pytest.StashKey[bool]()
 
 
-class FixtureDumper:
-    """Registered only under `--dump-optests`."""
-
+class _Dumper:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._key = folder, pytest.StashKey[Path]()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -32,8 +30,34 @@ class FixtureDumper:
         names = fixture_paths.folder_names(labels.values())
         for item, label in labels.items():
             module = fixture_paths.module_folder(item.path, item.config.rootpath)
-            item.stash[_FOLDER] = self._folder / module / names[label]
+            item.stash[self._key] = self._folder / module / names[label]
         return report
+
+
+class FailureDumper(_Dumper):
+    """Registered only under `--dump-failures`."""
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report, log = (yield), item.stash.get(LOG, None)
+        replay = log.failed_replays.get(call.excinfo.value) if log and call.excinfo else None
+        add_section = getattr(report.longrepr, "addsection", None)
+        if replay and report.failed and add_section and self._key in item.stash:
+            path = item.stash[self._key]
+            path = path.with_name(f"{path.name}-on-{replay.unit.replace(':', '-')}")
+            try:
+                save_fixture(replay.asset, replay.recording, path)
+                note = shlex.join(["corelane", "replay", str(path), "--unit", replay.unit])
+            except (OSError, CorelaneError) as error:
+                note = f"cannot dump the fixture: {error}"
+            add_section("corelane fixture", note)
+        return report
+
+
+class FixtureDumper(_Dumper):
+    """Registered only under `--dump-optests`. It removes the fixtures of a test that fails."""
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -41,17 +65,17 @@ class FixtureDumper:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         # A fixture is the same for every unit, so only the test on the first unit writes it.
-        if _FOLDER not in item.stash or selected_units(item.config)[0] not in units_of(item):
+        if self._key not in item.stash or selected_units(item.config)[0] not in units_of(item):
             return report
         if report.skipped and not hasattr(report, "wasxfail"):
-            del item.stash[_FOLDER]
+            del item.stash[self._key]
             return report
         item.stash[_PASSED] = report.passed and item.stash.get(_PASSED, True)
         if report.when == "teardown":
             try:
                 format = item.config.getoption("optest_format") or "portable"
                 passes = item.stash[LOG].passes if item.stash[_PASSED] else []
-                _update(item.stash[_FOLDER], passes, format)
+                _update(item.stash[self._key], passes, format)
             except (OSError, CorelaneError) as error:
                 report.outcome, report.longrepr = "failed", f"cannot dump the fixture: {error}"
         return report

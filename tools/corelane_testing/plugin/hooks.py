@@ -82,6 +82,28 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         help="the form in which --dump-optests writes main.AICode.bc (default: portable)",
     )
     group.addoption(
+        "--dump-failures",
+        metavar="DIR",
+        type=Path,
+        help="write the validation that made a test fail as a fixture in this folder",
+    )
+    group.addoption(
+        "--update-checks",
+        action="store_true",
+        help="rewrite the FileCheck directives that are missing or do not match, from the IR",
+    )
+    group.addoption(
+        "--op-coverage",
+        action="store_true",
+        help="list the IR ops, dtypes and lowerings that the tests ran on each unit",
+    )
+    group.addoption(
+        "--op-coverage-of",
+        metavar="ASSET",
+        type=Path,
+        help="list the ops of this asset that no test ran",
+    )
+    group.addoption(
         "--locate",
         action="store_true",
         help="find the first wrong op of a failing validation, however large its model",
@@ -107,6 +129,18 @@ def pytest_configure(config: pytest.Config) -> None:
 
         folder = config.getoption("optests_dir") or config.rootpath / "op_tests"
         config.pluginmanager.register(FixtureDumper(config.invocation_params.dir / folder))
+    if folder := config.getoption("dump_failures"):
+        from corelane_testing.plugin.dumping import FailureDumper
+
+        config.pluginmanager.register(FailureDumper(config.invocation_params.dir / folder))
+    if config.getoption("update_checks"):
+        from corelane_testing.plugin.check_updates import CheckUpdater
+
+        config.pluginmanager.register(CheckUpdater())
+    if config.getoption("op_coverage") or config.getoption("op_coverage_of"):
+        from corelane_testing.plugin.coverage import CoverageReporter
+
+        config.pluginmanager.register(CoverageReporter(config))
     if page := config.getoption("optest_report"):
         from corelane_testing.plugin.run_report import RunReporter
 
@@ -168,6 +202,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
     """Supply the defaults of the op tests that this test creates."""
     option = item.config.getoption
     item.stash[LOG] = log = Log(option("dump_optests"), bool(option("optest_report")))
+    log.keeps_replays = bool(option("op_coverage") or option("op_coverage_of"))
     flags = {**strictness(item.config), "allow_metal_source": option("allow_metal_source")}
     with publishing(Defaults(units_of(item), log=log, **flags)):
         result = yield

@@ -1,6 +1,7 @@
 """Run calls in eager PyTorch, and record the results under the converted program's names."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
@@ -15,6 +16,7 @@ from corelane.runtime.ndarray import to_numpy
 from corelane_testing.compare.comparison import MismatchError
 from corelane_testing.recording.recording import RecordedCall
 from corelane_torch import TorchConverter
+from corelane_torch.export.noise import SameNoise
 from corelane_torch.export.tensors import is_plain
 
 
@@ -49,20 +51,29 @@ class Recorder:
             for name, entry in self.entry_points.items()
             for state, path in entry.written_buffers.items()
         }
+        self._noise = {
+            state: SameNoise(snapshot(entry.initial_state[state]))
+            for entry in self.entry_points.values()
+            if (state := entry.random_state)
+        }
         self._mutated_inputs: dict[str, torch.Tensor] = {}
         self.initial_state = self._buffer_values()
 
     def run(self, calls: Iterable[EagerCall]) -> Iterator[RecordedCall]:
         """Make the calls lazily. Raises `MismatchError` at the end if export missed a state."""
         yield from map(self._call, calls)
+        # An entry point that does not read another's state still lists that buffer as frozen.
+        states = {id(attrgetter(path)(module)) for module, path, _ in self._buffers.values()}
         for name, entry in self.entry_points.items():
-            _require_unchanged(self._modules[name], entry.frozen)
+            _require_unchanged(self._modules[name], entry.frozen, states)
 
     def try_from_initial_state(self, call: EagerCall) -> RecordedCall | None:
         """Reset the buffers and make a call. Returns `None` if PyTorch raises an error."""
         with torch.no_grad():
             for module, path, initial in self._buffers.values():
                 attrgetter(path)(module).copy_(initial)
+        for state, noise in self._noise.items():
+            noise.state[:] = self.initial_state[state]
         mutated_inputs = dict(self._mutated_inputs)
         try:
             recorded = self._call(call)
@@ -96,7 +107,8 @@ class Recorder:
         # Passing the same tensor again continues its state. Another tensor replaces the state.
         given = {key: snapshot(x) for key, x in mutated.items() if earlier.get(key) is not x}
         earlier |= mutated
-        with torch.no_grad():
+        noise = self._noise[entry.random_state] if entry.random_state else nullcontext()
+        with torch.no_grad(), noise:
             results = tree_leaves(self._modules[name](*call.args, **call.kwargs))
         if not call.checked:
             return RecordedCall(name, inputs, {}, {}, given, checked=False)
@@ -105,7 +117,8 @@ class Recorder:
         return RecordedCall(name, inputs, outputs, state, given)
 
     def _buffer_values(self) -> dict[str, Array]:
-        return {k: snapshot(attrgetter(path)(m)) for k, (m, path, _) in self._buffers.items()}
+        buffers = {k: snapshot(attrgetter(path)(m)) for k, (m, path, _) in self._buffers.items()}
+        return buffers | {state: noise.state.copy() for state, noise in self._noise.items()}
 
 
 def name_outputs(names: Sequence[str], results: Sequence[Any]) -> dict[str, Array]:
@@ -115,9 +128,11 @@ def name_outputs(names: Sequence[str], results: Sequence[Any]) -> dict[str, Arra
     return dict(zip(labels, map(snapshot, present), strict=False))
 
 
-def _require_unchanged(module: torch.nn.Module, frozen: Mapping[str, torch.Tensor]) -> None:
+def _require_unchanged(
+    module: torch.nn.Module, frozen: Mapping[str, torch.Tensor], states: set[int]
+) -> None:
     for path, buffer in module.named_buffers(remove_duplicate=False):
-        if path in frozen and is_plain(buffer):
+        if path in frozen and id(buffer) not in states and is_plain(buffer):
             before, after = (raw_bytes(to_numpy(x)) for x in (frozen[path], buffer))
             if not np.array_equal(before, after):
                 raise MismatchError(

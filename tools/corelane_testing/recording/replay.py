@@ -15,6 +15,7 @@ from corelane.ir.dtypes import Array
 from corelane.ir.module import Module
 from corelane.ir.ops import MetalKernel
 from corelane.runtime import (
+    AIModel,
     ComputeUnitKind,
     NDArray,
     Placement,
@@ -50,6 +51,8 @@ class Replay:
     """Whether to fill `results`. Otherwise memory use does not grow with the number of calls."""
 
     keep_last_call: bool = False
+    model: AIModel | None = None
+    """The asset, if it is loaded already. It is then left loaded."""
 
     findings: list[Finding] = field(init=False, default_factory=list)
     """The comparison of each tensor: its `call`, `kind`, `name` and `comparison`."""
@@ -73,6 +76,15 @@ class Replay:
     def failures(self) -> list[Finding]:
         """The findings whose tensors do not agree."""
         return failures(self.findings)
+
+    @property
+    def options(self) -> SpecializationOptions:
+        """The options that the asset is loaded with."""
+        return load_options(
+            self.unit, self.no_fallback, self.require_hardware, self.recording.round_activations
+        ).with_metal_source(
+            allowed=self.recording.allow_metal_source, sanitize=self.recording.sanitize_metal
+        )
 
     def require_match(self) -> None:
         """Raise `MismatchError`, with a line for each failure, if there are any."""
@@ -112,13 +124,10 @@ class Replay:
     @asynccontextmanager
     async def _loaded(self) -> AsyncIterator[None]:
         """Load the model, make its state, and compare that with the recorded initial state."""
-        options = load_options(
-            self.unit, self.no_fallback, self.require_hardware, self.recording.round_activations
-        ).with_metal_source(
-            allowed=self.recording.allow_metal_source, sanitize=self.recording.sanitize_metal
-        )
-        start, self._has_failed = time.perf_counter(), False
-        async with self.asset.executable(options) as model:
+        options, start, self._has_failed = self.options, time.perf_counter(), False
+        async with (
+            nullcontext(self.model) if self.model else self.asset.executable(options) as model
+        ):
             self._model, self._state = model, model.make_state(self.recording.given_state)
             self.load_seconds = time.perf_counter() - start
             self.placements = [model.load_function(name).placement for name in model.function_names]

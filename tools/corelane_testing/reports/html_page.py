@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from corelane_testing.reports.elements import element
 from corelane_testing.reports.plots import Plot, draw
+from corelane_testing.reports.scatter import Scatter, draw_scatter
 from corelane_testing.reports.tables import Table, Tile, fact_rows, format_value
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -27,14 +28,20 @@ def to_html(title: str, passed: bool, summary: str, body: Iterator[Element]) -> 
 
 
 def sections(
-    grid: Sequence[Tile], plots: Sequence[Plot], tables: Sequence[Table], facts: Mapping[str, Any]
+    grid: Sequence[Tile],
+    plots: Sequence[Plot | Scatter],
+    tables: Sequence[Table],
+    facts: Mapping[str, Any],
 ) -> Iterator[Element]:
     """Yield the elements of a page's body. Empty plots and tables are left out."""
     if grid:
         yield _grid(grid)
     for plot in plots:
         if any(plot.series.values()):
-            yield from (element("h2", plot.title), *draw(plot))
+            yield from (
+                element("h2", plot.title),
+                *(draw(plot) if isinstance(plot, Plot) else draw_scatter(plot)),
+            )
     for table in tables:
         if table.rows:
             yield from (element("h2", table.title), _table(table))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import cycle
 from xml.etree.ElementTree import Element
 
 from corelane_testing.reports.elements import element
@@ -10,12 +11,12 @@ from corelane_testing.reports.tables import format_value
 
 _WIDTH, _HEIGHT = 960, 250
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 940, 24, 212
-_COLOURS = ("#2563eb", "#d97706", "#059669", "#9333ea", "#db2777", "#64748b")
+COLOURS = ("#2563eb", "#d97706", "#059669", "#9333ea", "#db2777", "#64748b")
 
 
 @dataclass(frozen=True)
 class Point:
-    """The relative error `y` at call or op number `x`."""
+    """The figure `y`, such as a relative error, at `x`, such as the number of a call."""
 
     x: int
     y: float
@@ -66,9 +67,9 @@ class _Axes:
 def draw(plot: Plot) -> list[Element]:
     """Return the SVG element and its legend."""
     axes = _Axes.around([point for points in plot.series.values() for point in points])
-    parts, legend = list(_frame(axes, plot.x_label)), []
+    parts = list(_frame(axes, plot.x_label))
     for index, (name, points) in enumerate(plot.series.items()):
-        colour = _COLOURS[index % len(_COLOURS)]
+        colour = COLOURS[index % len(COLOURS)]
         is_sparse = len(points) < 100
         if is_sparse:
             line = " ".join(f"{axes.x(p.x)},{axes.y(p.y)}" for p in points)
@@ -77,14 +78,27 @@ def draw(plot: Plot) -> list[Element]:
             tip = element("title", f"{point.label or name}: {format_value(point.y)}")
             at = {"cx": axes.x(point.x), "cy": axes.y(point.y), "r": 3 if is_sparse else 1.7}
             parts.append(element("circle", [tip], fill=colour, **at))
-        legend.append(element("span", name, style=f"border-color:{colour}"))
     if mark := plot.mark:
         x, is_left = axes.x(mark.x), axes.x(mark.x) < _WIDTH / 2
         parts += [
             element("line", x1=x, x2=x, y1=_TOP - 16, y2=_BOTTOM, class_="mark"),
-            _text(mark.label, x + (6 if is_left else -6), 16, "start" if is_left else "end", "bad"),
+            text_at(
+                mark.label, x + (6 if is_left else -6), 16, "start" if is_left else "end", "bad"
+            ),
         ]
-    picture = element("svg", parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img")
+    return figure(parts, plot.series, _WIDTH, _HEIGHT)
+
+
+def figure(
+    parts: list[Element], series: dict[str, list[Point]], width: int, height: int
+) -> list[Element]:
+    """The SVG element that holds the parts, and a legend of the series that have points."""
+    legend = [
+        element("span", name, style=f"border-color:{colour}")
+        for (name, points), colour in zip(series.items(), cycle(COLOURS))
+        if points
+    ]
+    picture = element("svg", parts, viewBox=f"0 0 {width} {height}", role="img")
     return [picture, element("p", legend, class_="legend")]
 
 
@@ -93,11 +107,11 @@ def _frame(axes: _Axes, x_label: str) -> Iterator[Element]:
     levels = {"0": 0, **{f"1e{power}": 10.0**power for power in powers}, "inf": math.inf}
     for label, level in levels.items():
         yield element("line", x1=_LEFT, x2=_RIGHT, y1=axes.y(level), y2=axes.y(level))
-        yield _text(label, _LEFT - 6, axes.y(level) + 4, "end")
+        yield text_at(label, _LEFT - 6, axes.y(level) + 4, "end")
     for x in range(axes.first, axes.last + 1, math.ceil((axes.last - axes.first + 1) / 16)):
-        yield _text(str(x), axes.x(x), _BOTTOM + 16, "middle")
-    yield _text(x_label, (_LEFT + _RIGHT) / 2, _HEIGHT - 4, "middle")
+        yield text_at(str(x), axes.x(x), _BOTTOM + 16, "middle")
+    yield text_at(x_label, (_LEFT + _RIGHT) / 2, _HEIGHT - 4, "middle")
 
 
-def _text(text: str, x: float, y: float, anchor: str, style: str = "") -> Element:
+def text_at(text: str, x: float, y: float, anchor: str, style: str = "") -> Element:
     return element("text", text, x=x, y=y, text_anchor=anchor, class_=style)

@@ -2,11 +2,13 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from corelane_testing.reports import html_page, markdown
 from corelane_testing.reports.plots import Plot
+from corelane_testing.reports.scatter import Scatter
 from corelane_testing.reports.tables import Measurement, Table, Tile, fact_rows, worst_tensors
 
 
@@ -24,7 +26,7 @@ class Report:
     """Each tensor that was compared, with its `name`, `call`, `metrics` and `problem`."""
 
     tables: list[Table] = field(default_factory=list)
-    plots: list[Plot] = field(default_factory=list)
+    plots: Sequence[Plot | Scatter] = field(default_factory=list)
     grid: list[Tile] = field(default_factory=list)
 
     def __bool__(self) -> bool:

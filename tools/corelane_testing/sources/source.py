@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 import torch
@@ -12,6 +13,9 @@ from torch.utils._pytree import tree_map_only
 
 from corelane import AIProgram
 from corelane.errors import ConversionError, InputError
+from corelane_testing.sources.methods import as_module
+from corelane_testing.sources.pretrained import load_pretrained
+from corelane_testing.sources.references import is_pretrained
 from corelane_testing.sources.user_code import Scripts, existing_file, short_errors
 from corelane_torch import TorchConverter
 from corelane_torch.export.checked import checked_exports
@@ -59,6 +63,8 @@ def load_source(source: Any, converter: TorchConverter | None = None) -> Source:
     `source` is the path of a `.pt2` file, `file.py:function`, or what such a function returns:
     an `ExportedProgram`, `(module, inputs)`, `(module, inputs, dynamic_shapes)`, or an object with
     a `model` and an `export()` method. A `TorchConverter` may be added as the last item of a tuple.
+    It may also be a model's name on the Hugging Face hub, or a folder that transformers saved.
+    A bound method of a module may take the place of the module.
     A module in memory is copied. `converter` is for a source that does not supply its own.
     """
     scripts, is_file = Scripts(), isinstance(source, str | os.PathLike)
@@ -71,6 +77,8 @@ def load_source(source: Any, converter: TorchConverter | None = None) -> Source:
             )
         built, converter = built[0] if len(built) == 2 else built[:-1], built[-1]
     converter = converter or TorchConverter()
+    if isinstance(method := _first(built), MethodType) and method is not built:
+        built = as_module(method), *built[1:]
 
     with short_errors(f"torch.export failed on {name}"), torch.no_grad(), checked_exports():
         match built:
@@ -96,6 +104,8 @@ def _read(reference: str, scripts: Scripts) -> Any:
         function = scripts.function(reference)
         with short_errors(f"{reference} failed"), checked_exports():
             return function()
+    if is_pretrained(reference):
+        return load_pretrained(reference)
     if reference.endswith(".py"):
         raise ConversionError(f"name the function that builds the model, as in {reference}:build")
     with short_errors(f"{reference} is not a program saved by torch.export.save"):

@@ -8,12 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from torch._library.custom_ops import CustomOpDef
-
 from corelane.errors import ConversionError, first_line
-from corelane_torch.export.checked import checked_exports
 
-_custom_ops: list[CustomOpDef] = []
+_custom_ops: list[object] = []
 """Kept alive: if an op is redefined and the old one is collected, lowerings stop matching it."""
 
 
@@ -30,6 +27,10 @@ class Scripts:
             raise ConversionError(f"expected file.py:function, got {reference}")
         path = existing_file(file).resolve()
         if path not in self._globals:
+            from torch._library.custom_ops import CustomOpDef
+
+            from corelane_torch.export.checked import checked_exports
+
             # As for a script, so that the file can import the modules next to it.
             sys.path.insert(0, str(path.parent))
             with short_errors(f"{file} failed"), checked_exports():
@@ -44,7 +45,9 @@ class Scripts:
 def existing_file(file: str) -> Path:
     """Return the path, or raise `ConversionError` if it is not a file."""
     if not Path(file).is_file():
-        raise ConversionError(f"there is no file {file}; expected a .pt2 or file.py:function")
+        raise ConversionError(
+            f"there is no file {file}; expected a .pt2, file.py:function or a hub's owner/name"
+        )
     return Path(file)
 
 

@@ -31,6 +31,9 @@ class Call:
     torch_out: Any = None
     """The expected results, which are needed only with `coreai_program`."""
 
+    export_only: bool = False
+    """Export with these inputs, but do not make the call. Export fixes a size that is 0 or 1."""
+
 
 def list_calls(
     first: Call, repeats: int, others: Sequence[Call | Inputs], dynamic_shapes: Any

@@ -29,12 +29,16 @@ class Log:
 
     keeps_passes: bool = False
     keeps_findings: bool = False
+    keeps_replays: bool = False
     coroutines: list[Coroutine[Any, Any, None]] = field(default_factory=list)
     """The coroutines that were returned to the test, which must await them."""
 
     caveats: list[str] = field(default_factory=list)
     findings: dict[str, list[Finding]] = field(default_factory=dict)
     """With `keeps_findings`: every comparison, by unit."""
+
+    replays: list[Replay] = field(default_factory=list)
+    """With `keeps_replays`: every replay that ran."""
 
     passes: list[Replay] = field(default_factory=list)
     """With `keeps_passes`: one replay for each assertion that passed."""
@@ -43,13 +47,34 @@ class Log:
     """The op tests of `passes`, whose temporary assets must exist until they are dumped."""
 
     failures: dict[BaseException, Failure] = field(default_factory=dict)
+    """The mismatches, in which the plugin looks for the first wrong op."""
+
+    failed_replays: dict[BaseException, Replay] = field(default_factory=dict)
+    """The replay behind each mismatch or error of a unit, which can be saved as a fixture."""
 
     def add(self, replay: Replay) -> Replay:
         """Note the caveats and findings of a finished replay, and return it."""
         self.caveats += replay.caveats
+        self.replays += [replay] * self.keeps_replays
         if self.keeps_findings:
             self.findings.setdefault(replay.unit, []).extend(replay.findings)
         return replay
+
+    @contextmanager
+    def watching(self, replay: Replay) -> Iterator[None]:
+        """Note `replay` as the one behind any error that the block raises."""
+        try:
+            yield
+        except Exception as error:
+            self.failed_replays[error] = replay
+            raise
+
+    def replace_error(self, old: BaseException, new: BaseException) -> None:
+        """Note that `new` is raised in place of `old`."""
+        if old in self.failures:
+            self.failures[new] = self.failures.pop(old)
+        if old in self.failed_replays:
+            self.failed_replays[new] = self.failed_replays.pop(old)
 
 
 @dataclass

@@ -1,13 +1,16 @@
 """Export the entry points of a test's model."""
 
+import copy
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_map
 
+from corelane_testing.sources.methods import as_module
 from corelane_testing.sources.source import as_arguments, clone_tensors
 from corelane_torch import get_decomp_table
 from corelane_torch.export.checked import checked_exports
@@ -46,32 +49,44 @@ def export(
     return decomposed
 
 
+def copy_model(model: Any) -> Any:
+    """A deep copy of a model or a dict of models. Functions are shared: an op cannot be copied."""
+    parts = model.values() if isinstance(model, Mapping) else [model]
+    functions = (x for x in parts if not isinstance(x, torch.nn.Module) and not inspect.ismethod(x))
+    return copy.deepcopy(model, {id(function): function for function in functions})
+
+
+def _function_module(function: Callable[..., Any]) -> torch.nn.Module:
+    if inspect.ismethod(function) and isinstance(function.__self__, torch.nn.Module):
+        return entry_module(function.__self__, function.__name__)
+
+    class Function(torch.nn.Module):
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+    with suppress(ValueError):  # A built-in function has no signature.
+        first = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+        signature = inspect.Signature([first, *inspect.signature(function).parameters.values()])
+        Function.forward.__signature__ = signature  # type: ignore[attr-defined]
+    return Function()
+
+
 def entry_module(model: Any, entry_point: str) -> torch.nn.Module:
     """Return a module whose `forward` is this entry point of a model or a dict of models."""
     if isinstance(model, Mapping):
         if entry_point not in model:
             raise TypeError(f"model has no entry point {entry_point!r}; it has {list(model)}")
         return entry_module(model[entry_point], "main")
+    if callable(model) and not isinstance(model, torch.nn.Module | type):
+        model = _function_module(model)
     if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+        raise TypeError(
+            f"model must be a torch.nn.Module or a function, got {type(model).__name__}"
+        )
     if entry_point in ("main", "forward"):
         return model
     if not inspect.ismethod(method := getattr(model, entry_point, None)):
         raise TypeError(
             f"{type(model).__name__} has no method {entry_point!r} to be an entry point"
         )
-
-    signature = inspect.signature(method.__func__)
-
-    class Method(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, *args: Any, **kwargs: Any) -> Any:
-            return getattr(self.model, entry_point)(*args, **kwargs)
-
-        # Export names the inputs, and matches dynamic shapes to them, by the signature.
-        forward.__signature__ = signature  # type: ignore[attr-defined]
-
-    return Method()
+    return as_module(method)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from corelane_testing.validate.exporting import export
+from corelane_testing.validate.exporting import entry_module, export
 from corelane_torch import TorchConverter
 
 
@@ -15,11 +15,11 @@ def get_ir(
     converter: TorchConverter | None = None,
     **inputs: Any,
 ) -> str:
-    """Return the optimised IR of a module on these keyword inputs, as text.
+    """Return the optimised IR of a module or a function on these keyword inputs, as text.
 
     `dynamic_shapes`, `remove_decomps` and `converter` are as for `OpTest`.
     """
-    exported = export(model, inputs, dynamic_shapes, remove_decomps)
+    exported = export(entry_module(model, "main"), inputs, dynamic_shapes, remove_decomps)
     converter = (converter or TorchConverter()).empty_copy()
     program = converter.add_exported_program(exported).to_coreai()
     program.optimize()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import shutil
 import tempfile
@@ -32,7 +31,7 @@ from corelane_testing.validate import apples_converter
 from corelane_testing.validate.apples_converter import is_apples
 from corelane_testing.validate.calls import Call, Inputs, given_results, list_calls
 from corelane_testing.validate.defaults import published_defaults
-from corelane_testing.validate.exporting import entry_module, export
+from corelane_testing.validate.exporting import copy_model, entry_module, export
 from corelane_testing.validate.helpers import TemporaryModelAsset, print_graph
 from corelane_testing.validate.tracebacks import ShortKernelErrors
 from corelane_torch import TorchConverter, TorchMetalKernel
@@ -51,7 +50,7 @@ class OpTest:
     """
 
     model: Any = None
-    """A `torch.nn.Module`, or a dict of modules by entry point."""
+    """A `torch.nn.Module`, a function such as an op, or a dict of those by entry point."""
 
     inputs: Inputs = field(default_factory=dict)
     """The first call's inputs: a dict of keyword arguments, or a tuple of positional ones."""
@@ -144,7 +143,7 @@ class OpTest:
         model_options += [*self._names.values(), *(call.dynamic_shapes for call in self._calls)]
         if self.model is None and any(model_options):
             raise TypeError("options of export and conversion have no effect on coreai_program")
-        model = copy.deepcopy(self.model)
+        model = copy_model(self.model)
         entry_points = () if model is None else dict.fromkeys(c.entry_point for c in self._calls)
         self._modules = {name: entry_module(model, name) for name in entry_points}
 
@@ -219,16 +218,20 @@ class OpTest:
     @cached_property
     def recording(self) -> Recording:
         """The `calls`, each with its `inputs` and its expected `outputs` and `final_state`."""
+        made = [call for call in self._calls if not call.export_only]
         if self.coreai_program:
-            recording = Recording(given_results(self.program, self._calls), {})
+            recording = Recording(given_results(self.program, made), {})
         else:
             recorder = Recorder(self._converter, self.program, self._modules)
-            calls = [EagerCall(c.entry_point, *as_arguments(c.inputs)) for c in self._calls]
+            calls = [EagerCall(c.entry_point, *as_arguments(c.inputs)) for c in made]
             recording = Recording(list(recorder.run(calls)), recorder.initial_state)
             if self.other_sizes:
                 recording = with_other_sizes(recording, calls, recorder)
             if self._is_apples:
                 recording = apples_converter.with_state_given(recording)
+        return self._with_options(recording)
+
+    def _with_options(self, recording: Recording) -> Recording:
         return replace(
             recording,
             tolerance=self._tolerance,
@@ -254,7 +257,8 @@ class OpTest:
         __tracebackhide__ = True
         with ShortKernelErrors(), self._replays() as replays:
             for replay in replays:
-                self._require_match(replay.run())
+                with self._log.watching(replay):
+                    self._require_match(replay.run())
         return self
 
     def assert_matches_eager_async(self) -> Coroutine[Any, Any, None]:
@@ -264,7 +268,8 @@ class OpTest:
             __tracebackhide__ = True
             with ShortKernelErrors(), self._replays() as replays:
                 for replay in replays:
-                    self._require_match(await replay.run_async())
+                    with self._log.watching(replay):
+                        self._require_match(await replay.run_async())
 
         self._log.coroutines.append(coroutine := compare())
         return coroutine

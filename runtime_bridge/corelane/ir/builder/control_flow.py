@@ -8,11 +8,11 @@ from corelane.errors import IRError
 from corelane.ir import dtypes, ops
 from corelane.ir.builder import reductions
 from corelane.ir.builder.composites import built_in
-from corelane.ir.builder.core import Tensor, current, refine
+from corelane.ir.builder.core import Size, Tensor, as_index, current, is_static, refine
 from corelane.ir.builder.shapes import reshape
 from corelane.ir.types import Shape, Spec, tensor_type
 
-__all__ = ["cond", "require", "while_loop"]
+__all__ = ["cond", "for_each", "require", "while_loop"]
 
 
 def cond(
@@ -31,14 +31,14 @@ def cond(
     results = []
     for branch, function in zip(branches, (if_true, if_false), strict=True):
         with branch.active():
-            results.append(function())
+            results.append([*function(), *_random_state()])
     shapes = [_common_shape(x.shape, y.shape) for x, y in zip(*results, strict=True)]
     for branch, values in zip(branches, results, strict=True):
         with branch.active():
             branch.insert(ops.Yield.assemble([x.value for x in map(with_shape, values, shapes)]))
     types = [tensor_type(Spec(shape, x.dtype)) for shape, x in zip(shapes, results[0], strict=True)]
     regions = [Region(branch.block) for branch in branches]
-    return builder.insert(ops.If.assemble([flag.value], types, regions=regions))
+    return _keep_random_state(builder.insert(ops.If.assemble([flag.value], types, regions=regions)))
 
 
 def while_loop(
@@ -49,17 +49,47 @@ def while_loop(
 
     `test` returns a tensor of one element. `step` must keep each value's dtype and shape.
     """
-    builder = current()
+    builder, initial = current(), [*initial, *_random_state()]
     types = [x.value.type for x in initial]
     head, body = builder.nested(Block(arg_types=types)), builder.nested(Block(arg_types=types))
     with head.active():
-        flag = _flag(test(*map(Tensor, head.block.args)))
-        head.insert(ops.Condition.assemble([flag.value, *head.block.args]))
+        given = _keep_random_state(list(map(Tensor, head.block.args)))
+        results = [_flag(test(*given)), *given, *_random_state()]
+        head.insert(ops.Condition.assemble([x.value for x in results]))
     with body.active():
-        values = zip(step(*map(Tensor, body.block.args)), initial, strict=True)
+        given = _keep_random_state(list(map(Tensor, body.block.args)))
+        values = zip([*step(*given), *_random_state()], initial, strict=True)
         body.insert(ops.Yield.assemble([with_shape(new, old.shape).value for new, old in values]))
     regions = [Region(head.block), Region(body.block)]
-    return builder.insert(ops.While.assemble([x.value for x in initial], types, regions=regions))
+    loop = ops.While.assemble([x.value for x in initial], types, regions=regions)
+    return _keep_random_state(builder.insert(loop))
+
+
+def _random_state() -> list[Tensor]:
+    """The generator's state, if there is one. Branches and loops pass it on as a last value."""
+    state = current().random_state
+    return [] if state is None else [state]
+
+
+def _keep_random_state(values: list[Tensor]) -> list[Tensor]:
+    """Continue from the generator's state among `values`, and return the others."""
+    if current().random_state is None:
+        return values
+    *others, current().random_state = values
+    return others
+
+
+def for_each(
+    count: Size, step: Callable[..., Sequence[Tensor]], initial: Sequence[Tensor]
+) -> list[Tensor]:
+    """Replace the values with `step(index, *values)` for each int32 `index` below `count`."""
+    if is_static(count, 0):
+        return list(initial)
+    return while_loop(
+        lambda index, *_: index < count,
+        lambda index, *values: [index + 1, *step(index, *values)],
+        [as_index(0), *initial],
+    )[1:]
 
 
 def require(condition: Tensor | bool, message: str) -> None:

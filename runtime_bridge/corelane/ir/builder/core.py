@@ -42,6 +42,9 @@ class Builder:
     narrowed: DType | None = None
     """The dtype that stands in for a 64-bit one. Ops that can overflow it are marked `narrowed`."""
 
+    random_state: Tensor | None = None
+    """The generator's state for the next draw, in a function that has random ops."""
+
     memo: dict[object, Tensor] = field(default_factory=dict)
 
     @contextmanager
@@ -54,7 +57,7 @@ class Builder:
 
     def nested(self, block: Block) -> Builder:
         """A builder for a region of the op that is being built."""
-        return Builder(self.module, block, None, self.location, self.narrowed)
+        return Builder(self.module, block, None, self.location, self.narrowed, self.random_state)
 
     def insert(self, op: Operation) -> list[Tensor]:
         op.location = self.location

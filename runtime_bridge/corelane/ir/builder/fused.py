@@ -11,7 +11,7 @@ import numpy as np
 from corelane.ir import dtypes
 from corelane.ir.builder import reductions
 from corelane.ir.builder.composites import built_in
-from corelane.ir.builder.core import Tensor, asarray
+from corelane.ir.builder.core import Size, Tensor, asarray
 from corelane.ir.builder.elementwise import clip, exp, log, rsqrt, where, widen
 from corelane.ir.builder.indexing import take
 from corelane.ir.builder.reductions import amax, mean, softmax
@@ -71,11 +71,18 @@ def group_norm(
 
     Half precision is computed in float32. The result has the shape and dtype of `input`.
     """
-    shape = sizes(input)
-    members = product([num_channels // num_groups, *shape[2:]])
-    groups = standardize(reshape(widen(input), [shape[0], num_groups, members]), [2], eps)
-    weight, bias = (along(widen(vector), 1, input.ndim) for vector in (weight, bias))
-    return (reshape(groups, shape) * weight + bias).astype(input.dtype)
+    return normalize_groups(input, weight, bias, num_groups, eps, num_channels)
+
+
+def normalize_groups(
+    x: Tensor, weight: Tensor, bias: Tensor, count: int, eps: float, channels: Size
+) -> Tensor:
+    """The body of `group_norm`, for any number of channels."""
+    shape = sizes(x)
+    members = product([channels // count, *shape[2:]])
+    groups = standardize(reshape(widen(x), [shape[0], count, members]), [2], eps)
+    weight, bias = (along(widen(vector), 1, x.ndim) for vector in (weight, bias))
+    return (reshape(groups, shape) * weight + bias).astype(x.dtype)
 
 
 @built_in

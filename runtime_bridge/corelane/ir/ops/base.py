@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, ClassVar, Self
 
@@ -42,6 +42,56 @@ class Role(Enum):
     """A constant, such as an axis, as a Python number or sequence."""
 
 
+class Values(Enum):
+    """The values of an operand for which an op is defined. Generated programs keep to them.
+
+    The axes that they refer to are those of the op's first `DATA` operand.
+    """
+
+    ANY = auto()
+    AXIS = auto()
+    """An axis, or in a vector, distinct axes. A negative one counts from the end."""
+
+    PERMUTATION = auto()
+    """Every axis once."""
+
+    POSITIVE = auto()
+    """Counts from 1, such as strides."""
+
+    AMOUNT = auto()
+    """Counts from 0, such as padding."""
+
+    BOUND = auto()
+    """Positions, which may be negative or past the end."""
+
+    END = auto()
+    """As `BOUND`, where a range stops."""
+
+    SAME_COUNT = auto()
+    """A shape with as many elements."""
+
+    BROADCAST = auto()
+    """A shape that the operand broadcasts to."""
+
+    INDEX = auto()
+    """Positions within the indexed axes. A negative one counts from the end."""
+
+    DISTINCT_INDEX = auto()
+    """As `INDEX`. Unless the op combines them, no element is named twice."""
+
+    DIVISOR = auto()
+    """Any float, or an integer other than 0."""
+
+    SCALE = auto()
+    """Positive and finite."""
+
+    ZERO_POINT = auto()
+    """Any integer, or for floats, a constant 0."""
+
+    OFFSET = auto()
+    """Any number, but a constant 0 if the zero point is a float."""
+
+
 @dataclass(frozen=True)
 class Operand:
     """What an op accepts in one position, and what its type rule is given for it.
@@ -58,6 +108,11 @@ class Operand:
     variadic: bool = False
     stored: bool = False
     selects: bool = False
+    values: Values = Values.ANY
+
+    def of(self, values: Values) -> Operand:
+        """The same kind of operand, with these values."""
+        return replace(self, values=values)
 
     @property
     def role(self) -> Role:
@@ -80,15 +135,15 @@ TENSOR = Operand(dtypes.ANY)
 REALS = Operand(dtypes.REAL)
 FLOATS = Operand(dtypes.FLOAT)
 BOOLS = Operand(dtypes.BOOL)
-INDICES = Operand(SI32, selects=True)
+INDICES = Operand(SI32, selects=True, values=Values.INDEX)
 CONDITION = Operand(dtypes.BOOL, selects=True)
-AXIS = Operand(SI32, rank=0, constant=True)
-AXES = Operand(SI32, rank=1, constant=True)
-COUNT = Operand(UI32, rank=0, constant=True)
-COUNTS = Operand(UI32, rank=1, constant=True)
+AXIS = Operand(SI32, rank=0, constant=True, values=Values.AXIS)
+AXES = Operand(SI32, rank=1, constant=True, values=Values.AXIS)
+COUNT = Operand(UI32, rank=0, constant=True, values=Values.POSITIVE)
+COUNTS = Operand(UI32, rank=1, constant=True, values=Values.POSITIVE)
 FLAG = Operand(dtypes.BOOL, rank=0, constant=True)
-SIGNED_SIZES = Operand(SI32, rank=1, sizes=True)
-SIZES = Operand(UI32, rank=1, sizes=True)
+SIGNED_SIZES = Operand(SI32, rank=1, sizes=True, values=Values.BOUND)
+SIZES = Operand(UI32, rank=1, sizes=True, values=Values.AMOUNT)
 
 
 class Op(Operation):
@@ -201,6 +256,11 @@ class Op(Operation):
     def label(self) -> str:
         """The op's name for messages. For a call, it is the composite's name."""
         return self.composite.name if self.composite else self.name
+
+    @property
+    def short_label(self) -> str:
+        """The label without the dialect's prefix."""
+        return self.label if self.composite else self.name.rpartition(".")[2]
 
     @property
     def has_effects(self) -> bool:

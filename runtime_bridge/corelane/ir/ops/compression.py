@@ -4,7 +4,7 @@ from xdsl.ir import SSAValue
 
 from corelane.ir import dtypes
 from corelane.ir.ops import syntax
-from corelane.ir.ops.base import SI32, Op, Operand, require, same_dtype
+from corelane.ir.ops.base import SI32, Op, Operand, Values, require, same_dtype
 from corelane.ir.types import Shape, Spec, format_shape, normalize_axis, spec_of
 
 _FLOATS = dtypes.HALF | {dtypes.float32}
@@ -15,8 +15,9 @@ _BLOCK_CODES = _CODES | _FLOATS | {dtypes.int2, dtypes.uint2, dtypes.int16, dtyp
 _UNQUANTIZED = _FLOATS | (dtypes.INTEGER - {dtypes.int8, dtypes.uint8})
 _INDICES = frozenset(dtypes.UNSIGNED_BY_BITS.values())
 _SPARSE = dtypes.REAL | dtypes.BOOL | _FLOAT8 | _INDICES
-_AXIS_OR_ALL = Operand(SI32, constant=True)
-_VECTOR_AXIS = Operand(frozenset({dtypes.int16}), rank=0, constant=True)
+_SCALE = Operand(_SCALES, values=Values.SCALE)
+_AXIS_OR_ALL = Operand(SI32, constant=True, values=Values.AXIS)
+_VECTOR_AXIS = Operand(frozenset({dtypes.int16}), rank=0, constant=True, values=Values.AXIS)
 
 
 class Compression(Op):
@@ -55,9 +56,9 @@ class Quantize(Compression):
     name = "coreai.quantize"
     signature = {
         "input": Operand(_UNQUANTIZED),
-        "scale": Operand(_SCALES),
-        "offset1": Operand(_CODES),
-        "offset2": Operand(_UNQUANTIZED),
+        "scale": _SCALE,
+        "offset1": Operand(_CODES, values=Values.ZERO_POINT),
+        "offset2": Operand(_UNQUANTIZED, values=Values.OFFSET),
         "axis": _AXIS_OR_ALL,
     }
 
@@ -76,9 +77,9 @@ class Dequantize(Decompress):
     name = "coreai.dequantize"
     signature = {
         "input": Operand(_CODES),
-        "scale": Operand(_SCALES),
-        "offset1": Operand(_CODES),
-        "offset2": Operand(_FLOATS),
+        "scale": _SCALE,
+        "offset1": Operand(_CODES, values=Values.ZERO_POINT),
+        "offset2": Operand(_FLOATS, values=Values.OFFSET),
         "axis": _AXIS_OR_ALL,
     }
 
@@ -97,9 +98,9 @@ class BlockwiseShiftScale(Decompress):
     name = "coreai.blockwise_shift_scale"
     signature = {
         "data": Operand(_BLOCK_CODES),
-        "scale": Operand(_SCALES),
-        "offset1": Operand(_BLOCK_CODES),
-        "offset2": Operand(_FLOATS),
+        "scale": _SCALE,
+        "offset1": Operand(_BLOCK_CODES, values=Values.ZERO_POINT),
+        "offset2": Operand(_FLOATS, values=Values.OFFSET),
     }
 
     @staticmethod

@@ -13,6 +13,7 @@ from corelane.ir.ops.base import (
     Modes,
     Op,
     Operand,
+    Values,
     known_elements,
     require,
     same_dtype,
@@ -289,13 +290,14 @@ class Divide(Arithmetic):
     """`x / y`. Integers round toward zero, and integer division by zero is an error."""
 
     name = "coreai.decomposable.broadcasting_divide"
+    signature = {"x": _NUMBERS, "y": _NUMBERS.of(Values.DIVISOR)}
 
 
 class FloorDivide(Arithmetic):
     """`floor(x / y)`, exact for integers."""
 
     name = "coreai.decomposable.broadcasting_floor_divide"
-    signature = Binary.signature
+    signature = {"x": REALS, "y": REALS.of(Values.DIVISOR)}
 
 
 class Pow(Arithmetic):
@@ -309,6 +311,7 @@ class Modulo(Binary):
     """The remainder of truncating division: it has the sign of `x`."""
 
     name = "coreai.decomposable.broadcasting_modulo"
+    signature = FloorDivide.signature
 
 
 class Maximum(Binary):

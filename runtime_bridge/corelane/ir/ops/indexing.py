@@ -11,18 +11,22 @@ from corelane.ir.ops.base import (
     Modes,
     Op,
     Operand,
+    Values,
     require,
     same_dtype,
 )
 from corelane.ir.ops.shape import Sizes, with_size
 from corelane.ir.types import Spec, normalize_axis, unify
 
+_ENDS, _STRIDES = SIGNED_SIZES.of(Values.END), AXES.of(Values.POSITIVE)
+_TARGETS = INDICES.of(Values.DISTINCT_INDEX)
+
 
 class Slice(Op):
     """`input[starts[0]:ends[0]:strides[0], ...]`, with bounds clamped as Python clamps them."""
 
     name = "coreai.slice"
-    signature = {"input": TENSOR, "starts": SIGNED_SIZES, "ends": SIGNED_SIZES, "strides": AXES}
+    signature = {"input": TENSOR, "starts": SIGNED_SIZES, "ends": _ENDS, "strides": _STRIDES}
     is_view = True
 
     @staticmethod
@@ -69,7 +73,7 @@ class ScatterNd(Op):
     """The input with the elements that `gather_nd` would read replaced by `updates`."""
 
     name = "coreai.scatter_nd"
-    signature = {"input": TENSOR, "indices": INDICES, "updates": TENSOR}
+    signature = {"input": TENSOR, "indices": _TARGETS, "updates": TENSOR}
     syntax = "$input with $updates at $indices $replace : ($types) to $results"
     only_moves = True
 
@@ -97,7 +101,7 @@ class ScatterAlongAxis(Op):
     """The input with `updates` written to, or combined into, what `gather_along_axis` reads."""
 
     name = "coreai.scatter_along_axis"
-    signature = {"input": TENSOR, "indices": INDICES, "updates": TENSOR, "axis": AXIS}
+    signature = {"input": TENSOR, "indices": _TARGETS, "updates": TENSOR, "axis": AXIS}
     modes = Modes("scatter_mode", ("update", "add", "mul", "max", "min"), default="update")
     can_overflow = True
 

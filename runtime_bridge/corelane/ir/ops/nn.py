@@ -10,6 +10,7 @@ from corelane.ir.ops.base import (
     FLOATS,
     Op,
     Operand,
+    Values,
     require,
     same_dtype,
 )
@@ -127,9 +128,9 @@ class ConvTranspose2d(ConvTranspose):
         "input": _IMAGE,
         "weight": _IMAGE,
         "stride": COUNTS,
-        "padding": COUNTS,
+        "padding": COUNTS.of(Values.AMOUNT),
         "dilation": COUNTS,
-        "output_padding": COUNTS,
+        "output_padding": COUNTS.of(Values.AMOUNT),
         "groups": COUNT,
     }
 

@@ -2,7 +2,7 @@
 
 from corelane.ir import dtypes
 from corelane.ir.ops import syntax
-from corelane.ir.ops.base import AXES, AXIS, BOOLS, COUNT, FLAG, FLOATS, REALS, Modes, Op
+from corelane.ir.ops.base import AXES, AXIS, BOOLS, COUNT, FLAG, FLOATS, REALS, Modes, Op, Values
 from corelane.ir.types import Spec, normalize_axes, normalize_axis
 
 
@@ -90,7 +90,7 @@ class Scan(Op):
     """The inclusive running sum, product, maximum or minimum."""
 
     name = "coreai.scan"
-    signature = {"input": REALS, "axis": COUNT, "reverse": FLAG}
+    signature = {"input": REALS, "axis": COUNT.of(Values.AXIS), "reverse": FLAG}
     modes = Modes("combiner", ("sum", "product", "max", "min"))
     can_overflow = True
 

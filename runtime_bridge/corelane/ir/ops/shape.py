@@ -1,7 +1,7 @@
 """Ops that rearrange elements, or make tensors from sizes."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from corelane.ir import dtypes
 from corelane.ir.ops import syntax
@@ -15,12 +15,12 @@ from corelane.ir.ops.base import (
     Modes,
     Op,
     Operand,
+    Values,
     known_elements,
     require,
     same_dtype,
 )
 from corelane.ir.types import (
-    Shape,
     Spec,
     broadcast_shapes,
     compatible,
@@ -32,7 +32,10 @@ from corelane.ir.types import (
     unify,
 )
 
+_Size = TypeVar("_Size")
 Sizes: TypeAlias = Sequence[int | None]
+
+_POSITION = Operand(dtypes.INTEGER, rank=0, values=Values.BOUND)
 
 
 class GetShape(Op):
@@ -55,7 +58,7 @@ class Reshape(Op):
     """The same elements in row-major order under a new shape, of which one size may be -1."""
 
     name = "coreai.reshape"
-    signature = {"input": TENSOR, "shape": SIGNED_SIZES}
+    signature = {"input": TENSOR, "shape": SIGNED_SIZES.of(Values.SAME_COUNT)}
     is_view = True
 
     @staticmethod
@@ -73,7 +76,7 @@ class Transpose(Op):
     """Axis `i` of the result is axis `permutation[i]` of the input."""
 
     name = "coreai.transpose"
-    signature = {"input": TENSOR, "permutation": COUNTS}
+    signature = {"input": TENSOR, "permutation": COUNTS.of(Values.PERMUTATION)}
     is_view = True
 
     @staticmethod
@@ -117,7 +120,7 @@ class BroadcastTo(Op):
     """Repeat along new leading axes and axes of size 1, as NumPy does."""
 
     name = "coreai.broadcast_to"
-    signature = {"input": TENSOR, "shape": SIZES}
+    signature = {"input": TENSOR, "shape": SIZES.of(Values.BROADCAST)}
     is_view = True
 
     @staticmethod
@@ -194,14 +197,14 @@ class Range(Op):
     """`start`, `start + step`, ... up to but excluding `stop`."""
 
     name = "coreai.range"
-    signature = dict.fromkeys(("start", "stop", "step"), Operand(dtypes.INTEGER, rank=0))
+    signature = {"start": _POSITION, "stop": _POSITION, "step": _POSITION}
 
     @staticmethod
     def infer(start: Spec, stop: Spec, step: Spec) -> Spec:
         return Spec((None,), same_dtype(start, stop, step))
 
 
-def with_size(shape: Shape, axis: int, size: int | None) -> Shape:
+def with_size(shape: tuple[_Size, ...], axis: int, size: _Size) -> tuple[_Size, ...]:
     """`shape` with the size of one axis replaced."""
     return (*shape[:axis], size, *shape[axis + 1 :])
 

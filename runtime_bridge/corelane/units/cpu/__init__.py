@@ -1,4 +1,4 @@
-"""ONNX Runtime's CPU provider: fused kernels, threads, and state updated in place."""
+"""Generated code or ONNX Runtime: fused kernels, threads, and state updated in place."""
 
 import os
 

@@ -14,8 +14,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from corelane.compiler.buffer import Buffer
 from corelane.compiler.dataflow import WRITES, update_index
-from corelane.compiler.interface import Call, Placement
-from corelane.compiler.plan import PlannedExecutable
+from corelane.compiler.interface import Call, Executable, Placement
 from corelane.errors import ExecutionError
 from corelane.ir import builder as b
 from corelane.ir import dtypes, ops
@@ -31,6 +30,8 @@ from corelane.passes.trim_attention import (
     attention_over_cache,
     trimmed,
 )
+
+_MODERATE = "no value is NaN or huge"
 
 _Source = tuple[BlockArgument, list[SSAValue]]
 """The handle of a state, and the values that are written into it."""
@@ -92,7 +93,7 @@ def _source(value: SSAValue) -> _Source | None:
 class TrimmingExecutable:
     """Runs a graph that `trim_over_states` has rewritten."""
 
-    inner: PlannedExecutable
+    inner: Executable
     caches: Sequence[int]
 
     @property
@@ -101,12 +102,12 @@ class TrimmingExecutable:
 
     def run(self, call: Call, states: Sequence[Buffer], inputs: Sequence[Buffer]) -> list[Buffer]:
         caches = [states[index] for index in self.caches]
-        if all(cache.is_clean or _is_moderate(cache) for cache in caches):
+        if all(cache.is_marked(_MODERATE) or _is_moderate(cache) for cache in caches):
             # A failure with another cause is raised again by the untrimmed call below.
             with suppress(ExecutionError):
                 outputs = self.inner.run(call, states, [*inputs, Buffer(np.array(True))])
                 for cache in caches:
-                    cache.mark_clean()
+                    cache.mark(_MODERATE)
                 return outputs
         return self.inner.run(call, states, [*inputs, Buffer(np.array(False))])
 

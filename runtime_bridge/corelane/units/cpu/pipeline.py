@@ -1,5 +1,6 @@
 """The passes that `cpu` runs on its own copy of an entry point, before translating it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from corelane.compiler.dataflow import Dataflow, graph_to_dataflow, own_copy, writes_in_place
@@ -15,7 +16,6 @@ from corelane.passes.legalize import legalize_block
 from corelane.passes.simplify_sizes import simplify_sizes_within
 from corelane.passes.trim_attention import attention_over_cache
 from corelane.units.cpu.attention_trimming import trim_over_states
-from corelane.units.cpu.onnx.fused import FUSED
 
 # Attention that was inside an imported composite shows its repeated heads only once it is inlined.
 _AFTER_INLINING = "branch-to-attention", "simplify-attention"
@@ -35,11 +35,18 @@ class Facts:
 
 
 def prepare(
-    original: Module, entry_point: str, *, for_speed: bool = True, keep_metal: bool = False
+    original: Module,
+    entry_point: str,
+    has_kernel: Callable[[ops.Op], bool],
+    *,
+    for_speed: bool = True,
+    split_states: bool = False,
+    keep_metal: bool = False,
 ) -> tuple[Module, Dataflow, Facts]:
     """The function's dataflow, and a module with the composites and weights that it uses.
 
     Without `for_speed`, the dataflow has exactly the function's arguments, and no added branch.
+    `split_states` is for an engine that can write in place only once to each state.
     """
     module = own_copy(original, entry_point)
     entry = module.graphs[entry_point]
@@ -47,14 +54,14 @@ def prepare(
 
     def stays(call: ops.Invoke) -> bool:
         may_be_trimmed = attention_over_cache(call) is not None
-        return isinstance(call, ops.MetalKernel) or may_be_trimmed or FUSED.accepts(call)
+        return isinstance(call, ops.MetalKernel) or may_be_trimmed or has_kernel(call)
 
     inline_composites(module, entry.body, keep=stays)
     run_passes(module, _AFTER_INLINING if for_speed else _AFTER_INLINING[1:])
     caches = trim_over_states(module, entry) if for_speed else []
     del module.graphs[entry_point]
-    flow = graph_to_dataflow(module, entry, FUSED.accepts, keep_metal=keep_metal)
-    if for_speed:
+    flow = graph_to_dataflow(module, entry, has_kernel, keep_metal=keep_metal)
+    if split_states:
         layers = split_layers(module, flow.block, len(layers))
     simplify_sizes_within(module, sizes_of(module, flow.block, layers), flow.block)
     eliminate_within(flow.block)  # Layers share their masks and rotary tables.

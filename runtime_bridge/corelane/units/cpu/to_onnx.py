@@ -9,6 +9,7 @@ from corelane.ir import ops
 from corelane.ir.location import location_of
 from corelane.ir.module import Module, ops_of
 from corelane.passes.symbolic_sizes import SymbolicSizes
+from corelane.units.cpu.onnx.fused import FUSED
 from corelane.units.cpu.onnx.translate import TranslatedSubgraph
 from corelane.units.cpu.pipeline import prepare
 
@@ -19,7 +20,7 @@ def to_onnx(module: Module, entry_point: str) -> bytes:
     One more scalar output follows for each check. Attention is not trimmed, as that needs a caller
     that can repeat a call.
     """
-    module, flow, _ = prepare(module, entry_point, for_speed=False)
+    module, flow, _ = prepare(module, entry_point, FUSED.accepts, for_speed=False)
     *body, terminator = ops_of(flow.block)
     subgraph = TranslatedSubgraph(module, Settings(), SymbolicSizes(module))
     try:

@@ -1,107 +1,111 @@
-"""Run a function as ONNX Runtime sessions, with reference kernels for the ops between them."""
+"""Choose an engine for each function: generated code for large ones, or else ONNX Runtime."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
-import onnxruntime
-
-from corelane.compiler.cache_entries import (
-    StoredPartition,
-    from_entry,
-    restore_partition,
-    store_partition,
-    to_entry,
-)
-from corelane.compiler.interface import CacheEntry, Call, Executable, Placement, Settings
-from corelane.compiler.layered_states import sizes_of
-from corelane.compiler.metal_steps import emulation_notes
-from corelane.compiler.partition import Partition, partition
-from corelane.compiler.plan import Plan, PlannedExecutable, Step, op_by_op, timed
-from corelane.compiler.reference_steps import host_step, undoable_write_step
-from corelane.errors import ExecutionError, UnitUnavailableError
-from corelane.ir import ops
-from corelane.ir.dtypes import Array
+from corelane.codegen import build
+from corelane.codegen.generate import UnsupportedOpError
+from corelane.codegen.worth import is_worth_compiling
+from corelane.compiler.cache_entries import from_entry, to_entry
+from corelane.compiler.interface import CacheEntry, Executable, Fallback, Settings
+from corelane.compiler.plan import PlannedExecutable
+from corelane.errors import UnitUnavailableError
 from corelane.ir.module import Module
-from corelane.ir.types import spec_of
-from corelane.reference.indexing import Write
+from corelane.units.cpu import native_engine, onnx_engine
 from corelane.units.cpu.attention_trimming import TrimmingExecutable
-from corelane.units.cpu.onnx.profiling import spans_of
-from corelane.units.cpu.onnx.serialized_model import SerializedModel
-from corelane.units.cpu.onnx.session import Session, SessionError
-from corelane.units.cpu.onnx.translate import TranslatedSubgraph
-from corelane.units.cpu.pipeline import Facts, prepare
+from corelane.units.cpu.pipeline import Facts
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The native engine's translation, or else what to report about not using that engine."""
+
+    native: native_engine.Translation | None = None
+    notes: tuple[str, ...] = ()
+    fallbacks: tuple[Fallback, ...] = ()
+
+    def report_in(self, executable: PlannedExecutable) -> PlannedExecutable:
+        own = executable.placement
+        both = replace(own, notes=self.notes + own.notes, fallbacks=self.fallbacks + own.fallbacks)
+        return replace(executable, placement=both)
 
 
 @dataclass(frozen=True)
 class _Translation:
-    partition: StoredPartition[SerializedModel]
-    facts: Facts
+    choice: _Choice
+    onnx: onnx_engine.Translation | None
 
 
 class CpuUnit:
-    device = f"ONNX Runtime {onnxruntime.__version__} on the CPU"
+    @property
+    def device(self) -> str:
+        try:
+            return f"{onnx_engine.DEVICE}, and native kernels for {build.describe()}"
+        except UnitUnavailableError:
+            return onnx_engine.DEVICE
 
     def compile(self, module: Module, entry_point: str, settings: Settings) -> Executable:
-        if settings.tracer:  # A cache entry does not say which op each ONNX node came from.
-            return self._start(*split(module, entry_point, settings), settings)
-        # Through a cache entry, so that op tests run what a second load would.
-        return self.link(self.translate(module, entry_point, settings), settings)
+        if not settings.tracer:
+            # Through a cache entry, so that op tests run what a second load would.
+            return self.link(self.translate(module, entry_point, settings), settings)
+        # A cache entry does not say which op each kernel came from.
+        if (choice := self._choose(module, entry_point, settings)).native:
+            return _trimming(native_engine.link(choice.native, settings), choice.native.facts)
+        prepared, pieces, facts = onnx_engine.split(module, entry_point, settings)
+        return _trimming(
+            choice.report_in(onnx_engine.start(prepared, pieces, facts, settings)), facts
+        )
 
     def translate(self, module: Module, entry_point: str, settings: Settings) -> CacheEntry:
-        prepared, pieces, facts = split(module, entry_point, settings)
-        return to_entry(_Translation(store_partition(prepared, pieces), facts))
+        choice = self._choose(module, entry_point, settings)
+        onnx = None if choice.native else onnx_engine.translate(module, entry_point, settings)
+        return to_entry(_Translation(choice, onnx))
 
     def link(self, entry: CacheEntry, settings: Settings) -> Executable:
         translation = from_entry(entry, _Translation)
-        return self._start(*restore_partition(translation.partition), translation.facts, settings)
+        choice, onnx = translation.choice, translation.onnx
+        if onnx:
+            return _trimming(choice.report_in(onnx_engine.link(onnx, settings)), onnx.facts)
+        assert choice.native
+        return _trimming(native_engine.link(choice.native, settings), choice.native.facts)
 
-    def _start(
-        self, module: Module, pieces: Partition[SerializedModel], facts: Facts, settings: Settings
-    ) -> Executable:
-        def step(op: ops.Op) -> Step:
-            if op in pieces.code:
-                return _session_step(op, pieces.code[op], settings)
-            if op in pieces.undo_points:
-                return undoable_write_step(op, Write.save)
-            return timed(
-                host_step(module, op, settings, in_place=op in pieces.in_place), settings.tracer
-            )
-
+    def _choose(self, module: Module, entry_point: str, settings: Settings) -> _Choice:
+        if not is_worth_compiling(module, entry_point):
+            return _Choice()
         try:
-            plan = Plan(pieces.block, op_by_op(step, module.constant_value), module.constant_value)
-        except SessionError as error:
-            raise UnitUnavailableError(f"ONNX Runtime refused the program: {error}") from error
-        notes = tuple(dict.fromkeys(note for code in pieces.code.values() for note in code.notes))
-        notes += emulation_notes(pieces.block, settings)
-        placement = Placement(
-            "cpu", self.device, tuple(pieces.fallbacks), notes=notes, is_brief=facts.is_brief
-        )
-        executable = PlannedExecutable(plan, placement, facts.layers)
-        return TrimmingExecutable(executable, facts.caches) if facts.caches else executable
+            build.describe()
+            return _Choice(native_engine.translate(module, entry_point, settings))
+        except UnsupportedOpError as error:
+            reason = str(Fallback.of(error.op, str(error)))
+        except UnitUnavailableError as error:
+            reason = str(error)
+        return _Choice(notes=(f"the native engine, which is faster, is not used: {reason}",))
 
 
-def split(
-    module: Module, entry_point: str, settings: Settings
-) -> tuple[Module, Partition[SerializedModel], Facts]:
-    """The function as ONNX models and the ops between them, and the module that those ops use."""
-    prepared, flow, facts = prepare(module, entry_point, keep_metal=settings.may_run_metal)
-    sizes = sizes_of(prepared, flow.block, facts.layers)
-    return prepared, partition(flow, partial(TranslatedSubgraph, prepared, settings, sizes)), facts
+class OnnxCpuUnit(CpuUnit):
+    """`cpu:onnx`."""
+
+    @property
+    def device(self) -> str:
+        return onnx_engine.DEVICE
+
+    def _choose(self, module: Module, entry_point: str, settings: Settings) -> _Choice:
+        return _Choice()
 
 
-def _session_step(op: ops.Op, model: SerializedModel, settings: Settings) -> Step:
-    inputs, results = list(map(spec_of, op.operands)), list(map(spec_of, op.results))
-    session = Session(model, inputs, results, settings)
-    if settings.tracer:
-        settings.tracer.deferred.append(partial(spans_of, session, model.sources))
+class NativeCpuUnit(CpuUnit):
+    """`cpu:native`. A function with an op that the engine lacks falls back to ONNX Runtime."""
 
-    def run(call: Call, *arrays: Array) -> list[Array]:
+    @property
+    def device(self) -> str:
+        return native_engine.device()
+
+    def _choose(self, module: Module, entry_point: str, settings: Settings) -> _Choice:
         try:
-            return session.run(arrays)
-        except SessionError as error:
-            origin = model.origins.get(error.place, "ONNX Runtime")
-            raise ExecutionError(
-                f"{origin} failed: {model.problems.get(error.place, error)}"
-            ) from None
+            return _Choice(native_engine.translate(module, entry_point, settings))
+        except UnsupportedOpError as error:
+            reason = f"{error}, so the whole function runs on ONNX Runtime"
+            return _Choice(fallbacks=(Fallback.of(error.op, reason),))
 
-    return Step(run, op.operands, op.results)
+
+def _trimming(executable: Executable, facts: Facts) -> Executable:
+    return TrimmingExecutable(executable, facts.caches) if facts.caches else executable

@@ -7,8 +7,9 @@ from xdsl.ir import Block, SSAValue
 from corelane.compiler.interface import Fallback
 from corelane.ir import dtypes, ops
 from corelane.ir.builder.control_flow import ASSERTION
-from corelane.ir.module import Module, walk
-from corelane.ir.types import Spec, spec_of
+from corelane.ir.module import walk
+from corelane.ir.types import Spec, has_dtype, spec_of
+from corelane.units.neural_engine.rounding import is_rounded
 
 MAX_RANK = 5
 MAX_WIDTH = 16_384
@@ -34,16 +35,34 @@ _LACKING: dict[str, tuple[type[ops.Op], ...]] = {
 }
 
 
-def place(module: Module, block: Block) -> tuple[list[Fallback], int]:
-    """The ops that would leave the engine, and how often work moves on or off it."""
-    working = [
-        op
+def is_mixed_precision(block: Block) -> bool:
+    """Whether it computes in float16, so that whatever it computes in a wider dtype is meant to be.
+
+    Those ops leave the engine. Any other function is emulated as if it had been converted to fp16.
+    """
+    return any(
+        op.does_arithmetic
+        and not isinstance(op, ops.Constant | ops.Cast | ops.Compression)
+        and any(has_dtype(result, dtypes.float16) for result in op.results)
+        for op in walk(block)
+    )
+
+
+def reasons_to_leave(block: Block) -> dict[ops.Op, str | None]:
+    """Each op that does work, in order, and why it would leave the engine, as "kind: details"."""
+    is_mixed = is_mixed_precision(block)
+    return {
+        op: _why_it_leaves(op) or (_why_it_is_too_wide(op) if is_mixed else None)
         for op in walk(block)
         if not isinstance(op, ops.Constant | ops.Terminator) and op.definition is not ASSERTION
-    ]
-    reasons = [_why_it_leaves(op) for op in working]
-    leaving = [Fallback.of(op, why) for op, why in zip(working, reasons, strict=True) if why]
-    return leaving, sum(bool(a) != bool(b) for a, b in pairwise(reasons))
+    }
+
+
+def place(block: Block) -> tuple[list[Fallback], int]:
+    """The ops that would leave the engine, and how often work moves on or off it."""
+    reasons = reasons_to_leave(block)
+    leaving = [Fallback.of(op, why) for op, why in reasons.items() if why]
+    return leaving, sum(bool(a) != bool(b) for a, b in pairwise(reasons.values()))
 
 
 def _why_it_leaves(op: ops.Op) -> str | None:
@@ -57,6 +76,13 @@ def _why_it_leaves(op: ops.Op) -> str | None:
     computed = (value for value in op.operands if ops.literal_of(value) is None)
     reasons = (_why_it_does_not_fit(spec_of(value)) for value in (*computed, *op.results))
     return next(filter(None, reasons), None)
+
+
+def _why_it_is_too_wide(op: ops.Op) -> str | None:
+    if isinstance(op, ops.Cast):
+        return None  # It is the hand-over itself.
+    found = (spec_of(value).dtype for value in (*op.operands, *op.results))
+    return next((f"precision: it computes in {x.name}" for x in found if is_rounded(x)), None)
 
 
 def _is_stored(value: SSAValue) -> bool:

@@ -23,6 +23,12 @@ def to_half(values: Array) -> Array:
     return result
 
 
+def narrowed_to_half(values: Array) -> Array:
+    """`to_half`, but float32 becomes float16, which takes half the memory."""
+    with np.errstate(all="ignore"):
+        return values.astype(np.float16) if values.dtype == dtypes.float32 else to_half(values)
+
+
 def round_in_place(values: Array) -> None:
     """`to_half` for a contiguous array."""
     with np.errstate(all="ignore"):

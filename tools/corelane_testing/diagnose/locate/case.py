@@ -13,7 +13,6 @@ from corelane.ir.location import location_of
 from corelane.ir.module import Module, inputs_of, ops_of
 from corelane.ir.types import TensorType, spec_of
 from corelane.metrics.distance import Metrics
-from corelane.summary import short_label
 from corelane_testing.compare.comparison import Comparison, compare
 from corelane_testing.compare.rules import Tolerance
 from corelane_testing.diagnose.locate.tracing import Site, Values
@@ -92,7 +91,7 @@ class Case:
             results: Values = {v: values[v] for v in op.results if v in values}
             if results and not isinstance(op, ops.ReadHandle | ops.Constant):
                 op = maker_of(op)  # noqa: PLW2901
-                short = short_label(op).removeprefix("broadcasting_")
+                short = op.short_label.removeprefix("broadcasting_")
                 fresh = (f"{short}_{n}" for n in numbers.setdefault(short, count()))
                 name = self.names.get(op) or next(name for name in fresh if name not in taken)
                 given = {v: values[v] for v in map(_before_copy, inputs_of(op)) if v in values}

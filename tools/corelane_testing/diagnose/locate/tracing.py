@@ -49,7 +49,7 @@ def trace(module: Module, call: RecordedCall, unit: str, values: Iterable[SSAVal
     ops_of(body)[-1].operands = [copies[value] for value in (*graph.returned, *values)]
     own = graph.header.result_names
     names = [unique_name(f"traced{number}", own) for number in range(len(values))]
-    exposed = _with_entry(module, replace(graph.header, result_names=(*own, *names)), body)
+    exposed = with_entry(module, replace(graph.header, result_names=(*own, *names)), body)
     given = {name: call.given_state[name] for name in own[: graph.state_count]}
     actual = call_once(exposed, replace(call, given_state=given), unit)
     outputs = dict(actual.outputs)
@@ -74,7 +74,7 @@ def cut(module: Module, sites: Sequence[Site]) -> tuple[Module, RecordedCall]:
             returned.append(copies[value])
             outputs[unique_name(site.name, outputs)] = array
     block.add_op(ops.Output.assemble(returned))
-    program = _with_entry(module, Header("main", tuple(inputs), tuple(outputs)), block)
+    program = with_entry(module, Header("main", tuple(inputs), tuple(outputs)), block)
     return program, RecordedCall("main", inputs, outputs, {})
 
 
@@ -102,7 +102,7 @@ def _dependencies(site: Site) -> list[SSAValue]:
     return list(ordered)
 
 
-def _with_entry(module: Module, header: Header, body: Block) -> Module:
+def with_entry(module: Module, header: Header, body: Block) -> Module:
     composites = {name: g.clone() for name, g in module.graphs.items() if g.header.composite}
     program = Module(composites, Resources(module.resources))
     program.add(ops.Graph.of(header, body))

@@ -1,6 +1,5 @@
 """Read the cells of a matrix.toml."""
 
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
@@ -10,12 +9,14 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta
 
+from corelane.assets.toml_files import read_toml
 from corelane.compression import PRECISIONS, SCHEMES
-from corelane.errors import CorelaneError, InputError
+from corelane.errors import InputError
 from corelane.units import known_kinds, select_kinds
 from corelane_testing.compare.rules import FP16_UNIT, HALF_MAX_ERROR, Gate, require_limits
 from corelane_testing.recording.fixture_paths import folder_names
 from corelane_testing.recording.recording import Recording
+from corelane_testing.sources.references import is_pretrained
 
 FULL, UNQUANTIZED = "fp32", "none"
 _PRECISIONS, _QUANTIZATIONS = (FULL, *PRECISIONS), (UNQUANTIZED, *SCHEMES)
@@ -89,14 +90,7 @@ class Cell:
 
 def read_cells(path: Path) -> list[Cell]:
     """Read and check the file. Raises `InputError`, which names the file and the mistake."""
-    try:
-        return list(_cells(tomllib.loads(path.read_text("utf-8-sig")), path.absolute().parent))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text, as TOML must be") from None
-    except (ValueError, RecursionError, CorelaneError) as error:
-        raise InputError(f"{path}: {error}") from None
+    return read_toml(path, lambda table: list(_cells(table, path.absolute().parent)), InputError)
 
 
 def _cells(table: dict[str, Any], root: Path) -> Iterator[Cell]:
@@ -149,7 +143,9 @@ def _limit(
 
 
 def _resolve(root: Path, reference: str) -> str:
-    """Make a `.pt2` or `file.py:function` absolute, and check that the file exists."""
+    """Make a source's path absolute, and check that it exists. A hub name stays as it is."""
+    if is_pretrained(reference, root):
+        return str(root / reference) if (root / reference).exists() else reference
     script = reference.rpartition(":")[0]
     if (
         "\0" in reference

@@ -126,7 +126,8 @@ class Subgraph(OnnxGraph):
 
     def _overwritten_input(self, value: SSAValue, inputs: list[SSAValue]) -> int | None:
         write = value.owner
-        if isinstance(write, ops.Op) and write in self.in_place:
+        # A write to a scalar is just its update, so the model does not take the target.
+        if isinstance(write, ops.Op) and write in self.in_place and write.operands[0] in inputs:
             return inputs.index(write.operands[0])
         return None
 

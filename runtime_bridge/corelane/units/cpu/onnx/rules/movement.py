@@ -37,7 +37,8 @@ def reverse(g: Subgraph, x: Value, axes: list[int]) -> Any:
 
 @rule(ops.Pad)
 def pad(g: Subgraph, x: Value, padding: Value, value: Value) -> Any:
-    rank = len(g.shape(0))
+    if not (rank := len(g.shape(0))):
+        return g("Identity", x)
     befores_then_afters = [*range(0, 2 * rank, 2), *range(1, 2 * rank, 2)]
     mode = {"replicate": "edge", "circular": "wrap"}.get(str(g.op.mode), g.op.mode)
     return g("Pad", x, g("Gather", padding, befores_then_afters), value, mode=mode)

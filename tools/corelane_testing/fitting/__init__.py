@@ -1,0 +1,1 @@
+"""`fit`: the search for an asset that meets a budget, with its files and its report."""

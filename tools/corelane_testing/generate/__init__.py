@@ -1,0 +1,1 @@
+"""Tests that write themselves: inputs for a PyTorch module, and programs in the IR."""

@@ -1,0 +1,1 @@
+"""`explore`: test a PyTorch module on generated inputs, and shrink a failure."""

@@ -1,0 +1,228 @@
+"""Run calls in PyTorch and on a unit, and decide whether a difference is the unit's fault."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+import ml_dtypes
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+
+from corelane.errors import CorelaneError, InputError
+from corelane.ir.dtypes import Array, DType
+from corelane.ir.types import TensorType, spec_of
+from corelane.runtime import AIModel
+from corelane.units import load_unit
+from corelane_testing.compare.comparison import is_all_nan, is_inexact
+from corelane_testing.compare.rules import FP16_UNIT
+from corelane_testing.generate.modules.float64_run import InFloat64, widen
+from corelane_testing.generate.modules.unspecified import FATAL
+from corelane_testing.generate.rounding import (
+    MARGIN,
+    TRIALS,
+    SetAside,
+    Tensors,
+    Verdict,
+    Wrong,
+    beyond_rounding,
+    coarsest,
+    distance,
+    epsilon,
+    error_of,
+    first_problem,
+    results_of,
+)
+from corelane_testing.recording.eager import EagerCall, Recorder
+from corelane_testing.recording.findings import describe_call
+from corelane_testing.recording.recording import RecordedCall, Recording
+from corelane_testing.recording.replay import Replay
+from corelane_testing.sources.source import as_arguments, clone_tensors
+from corelane_testing.validate.calls import Call
+from corelane_testing.validate.op_test import OpTest
+
+REFUSED_INPUT = SetAside("the program refuses the input")
+
+_REFUSALS = "a check at ", "does not fit in", "integer division overflows"
+"""Errors with which a program refuses values on purpose."""
+
+_FAINT = 1e-3
+"""The noise of a trial's baseline, as a fraction of the trial's own."""
+
+_FP16_MAX = 65_504
+
+
+class Judge(OpTest):
+    """An op test that is converted and loaded once, and then judges any number of other calls."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._replays_by_unit: dict[str, Replay] = {}
+        self._logged: set[tuple[str, str]] = set()
+
+    def verdict(self, calls: Sequence[Call], unit: str) -> Verdict:
+        """Make the calls from the initial state, up to the first that PyTorch refuses."""
+        if self._has_fatal_op and (unspecified := self._unspecified(calls)):
+            return unspecified
+        if not (expected := _record(self._recorder, calls)):
+            return SetAside("PyTorch raises an error")
+        replay = replace(self._loaded(unit), recording=replace(self.recording, calls=expected))
+        error = None
+        try:
+            replay.run()
+        except CorelaneError as raised:
+            error = raised
+        if replay.results and (key := (unit, calls[0].entry_point)) not in self._logged:
+            self._logged.add(key)
+            self._log.add(replay)
+        for number, actual in replay.results.items():
+            wanted = results_of(expected[number - 1])
+            got = {k: x for k, x in results_of(actual).items() if k in wanted or k[0] == "output"}
+            if first_problem(wanted, got, self._tolerance, unit):
+                return self._judge_mismatch(calls[:number], expected[:number], got, unit)
+        if error:
+            number = len(replay.results) + 1
+            return self._judge_error(error, calls[:number], expected[number - 1], unit)
+        results = [x for call in expected for x in results_of(call).values()]
+        return SetAside("PyTorch gives only NaN") if all(map(is_all_nan, results)) else None
+
+    def _judge_error(
+        self, error: CorelaneError, calls: Sequence[Call], call: RecordedCall, unit: str
+    ) -> Verdict:
+        if isinstance(error, InputError) or any(text in str(error) for text in _REFUSALS):
+            return REFUSED_INPUT
+        if any(x.size == 0 for x in (*call.inputs.values(), *call.given_state.values())):
+            return SetAside("the unit refuses an empty input")
+        if unspecified := self._unspecified(calls):
+            return unspecified
+        when = describe_call(len(calls), call.entry_point, "")
+        return Wrong(f"on {unit}, {when}: {error}", type(error).__name__, len(calls))
+
+    def _unspecified(self, calls: Sequence[Call]) -> SetAside | None:
+        self._in_float64(calls, run := InFloat64())
+        return SetAside(run.unspecified) if run.unspecified else None
+
+    def _judge_mismatch(
+        self, calls: Sequence[Call], expected: Sequence[RecordedCall], actual: Tensors, unit: str
+    ) -> Verdict:
+        wanted, run = results_of(expected[-1]), InFloat64()
+        precise = self._in_float64(calls, run)
+        if run.unspecified:
+            return SetAside(run.unspecified)
+        if unit == FP16_UNIT and run.peak > _FP16_MAX:
+            return SetAside("a value is too large for fp16")
+        if precise is None:
+            problem = first_problem(wanted, actual, self._tolerance, unit)
+        else:
+            dtype = coarsest(self._dtypes, unit)
+            errors = [{k: error_of(x, precise[k]) for k, x in wanted.items()}]
+            if not beyond_rounding(wanted, actual, precise, errors, self._tolerance, unit):
+                return SetAside("PyTorch is no closer to its float64 result")
+            estimates = self._errors(calls, expected, errors[0], dtype)
+            problem = beyond_rounding(wanted, actual, precise, estimates, self._tolerance, unit)
+        if not problem:
+            return SetAside("rounding explains the difference")
+        when = describe_call(len(calls), expected[-1].entry_point, "")
+        return Wrong(f"on {unit}, {when}: {problem}", call=len(calls))
+
+    def _errors(
+        self, calls: Sequence[Call], expected: Sequence[RecordedCall], own: Tensors, dtype: DType
+    ) -> Iterator[Tensors]:
+        """Estimates of the rounding error to expect in each element, cheapest first."""
+        floor, wanted = _negligible(expected, dtype), results_of(expected[-1])
+        given = [*_float_inputs(expected), *filter(is_inexact, expected[0].given_state.values())]
+        if any(np.isinf(x).any() for x in given) and not any(np.isnan(x).any() for x in given):
+            # Such a NaN is `inf - inf` or `0 * inf` in PyTorch's formula, which another may avoid.
+            yield {key: np.where(x != x, np.inf, -1) for key, x in wanted.items()}
+        yield {k: x + floor * is_inexact(wanted[k]) for k, x in own.items()}
+        # A trial is compared with a fainter one, and not with the exact run. At a tie or a jump,
+        # both are on the same side, so a wrong rule for ties is not excused.
+        noise = max(epsilon(dtype), 1e-12)
+        for seed in range(TRIALS):
+            loud, faint = (
+                self._in_float64(calls, InFloat64(size, seed)) for size in (noise, noise * _FAINT)
+            )
+            if loud and faint:
+                yield {key: distance(x, faint[key]) for key, x in loud.items()}
+
+    def _in_float64(self, calls: Sequence[Call], mode: InFloat64) -> Tensors | None:
+        """The results of the last call, or `None` if the model does not run in float64."""
+
+        def rounded(x: torch.Tensor) -> torch.Tensor:
+            return mode.perturb(widen(x))
+
+        wide = [replace(c, inputs=tree_map_only(torch.Tensor, rounded, c.inputs)) for c in calls]
+        recorded = _record(self._wide_recorder, wide, mode)
+        return results_of(recorded[-1]) if len(recorded) == len(calls) else None
+
+    def close(self) -> None:
+        """Free the program on the units that it was loaded on."""
+        while self._replays_by_unit:
+            if model := self._replays_by_unit.popitem()[1].model:
+                model.close()
+
+    @cached_property
+    def recording(self) -> Recording:
+        """The test's options, without any call."""
+        return self._with_options(Recording([], {}))
+
+    def _loaded(self, unit: str) -> Replay:
+        if unit not in self._replays_by_unit:
+            asset = self.convert().asset or self.save().asset
+            assert asset is not None
+            replay = replace(self._replay(asset, unit, keep_results=True), compare=False)
+            replay.model = AIModel(asset.module, load_unit(unit), replay.options)
+            self._replays_by_unit[unit] = replay
+        return self._replays_by_unit[unit]
+
+    @cached_property
+    def _recorder(self) -> Recorder:
+        return Recorder(self._converter, self.program, self._modules)
+
+    @cached_property
+    def _wide_recorder(self) -> Recorder:
+        modules = {name: x.double() for name, x in copy.deepcopy(self._modules).items()}
+        return Recorder(self._converter, self.program, modules)
+
+    @cached_property
+    def _has_fatal_op(self) -> bool:
+        return any(
+            FATAL in str(node.target) for x in self.exported.values() for node in x.graph.nodes
+        )
+
+    @cached_property
+    def _dtypes(self) -> set[DType]:
+        values = (v for op in self.program.module.walk() for v in (*op.operands, *op.results))
+        return {spec_of(value).dtype for value in values if isinstance(value.type, TensorType)}
+
+
+def _record(
+    recorder: Recorder, calls: Sequence[Call], mode: InFloat64 | None = None
+) -> list[RecordedCall]:
+    """PyTorch's results from the initial state, for the calls before the first that raises."""
+    first, *rest = (EagerCall(c.entry_point, *as_arguments(clone_tensors(c.inputs))) for c in calls)
+    recorded: list[RecordedCall] = []
+    with suppress(Exception), mode or nullcontext():
+        if start := recorder.try_from_initial_state(first):
+            recorded.append(start)
+            recorded.extend(islice(recorder.run(rest), len(rest)))
+    return recorded
+
+
+def _float_inputs(calls: Sequence[RecordedCall]) -> list[Array]:
+    return [x for call in calls for x in call.inputs.values() if is_inexact(x)]
+
+
+def _negligible(calls: Sequence[RecordedCall], dtype: DType) -> float:
+    """An error that is too small to count, whatever the size of the result.
+
+    Kernels such as `sigmoid` are accurate relative to 1, and hardware may flush subnormals. Small
+    inputs lower the limit, so that `log(1 + x)` does not pass for `log1p(x)`.
+    """
+    floats = _float_inputs(calls)
+    largest = max((np.abs(x[np.isfinite(x)]).max(initial=0) for x in floats), default=0)
+    rounding = epsilon(dtype) * min(float(largest), 1) / MARGIN
+    return max(rounding, float(ml_dtypes.finfo(dtype).smallest_normal))
