@@ -1,6 +1,6 @@
 """`corelane fit` against uniform settings, llama.cpp and coreai-opt, on data that it has not seen.
 
-python -m benchmarks.budget [MODEL ...] [--wikitext FOLDER] [--speech FOLDER]
+python -m benchmarks.budget [MODEL ...] [--wikitext FOLDER] [--speech FOLDER] [--photos FOLDER]
 """
 
 import argparse
@@ -16,7 +16,6 @@ import numpy as np
 import torch
 
 from benchmarks import contenders, llama_cpp, workloads
-from benchmarks.compression import size_of
 from benchmarks.peers import MissingPeerError, require
 from benchmarks.public_data import Calls, PublicData
 from benchmarks.workloads import SMOLLM2, Workload
@@ -27,6 +26,7 @@ from corelane.compression.samples import run_samples
 from corelane.metrics.logits import divergences
 from corelane.metrics.signal_to_noise import psnr
 from corelane.runtime import AIModel, SpecializationOptions
+from corelane.summary import bytes_on_disk
 from corelane_testing import fit
 from corelane_torch import TorchConverter
 
@@ -76,12 +76,13 @@ def measure_encoder(name: str, data: PublicData, folder: Path) -> dict[str, bool
         name,
         f"{half_psnr:.1f} dB",
         f"{math.floor(share * 1e4) / 1e4:.2%}, {in_half.facts['crossings']} crossings",
-        f"{size_of(small) / 1e6:.1f} MB, {small_psnr:.1f} dB",
+        f"{bytes_on_disk(small) / 1e6:.1f} MB, {small_psnr:.1f} dB",
         f"{uniform_size / 1e6:.1f} MB, {uniform_psnr:.1f} dB ({uniform})",
     )
     return {
         f"{name} in fp16": half_psnr >= HALF_PSNR and share >= MIN_ENGINE_SHARE,
-        f"{name} at {BUDGET_PSNR} dB": small_psnr >= BUDGET_PSNR and size_of(small) < uniform_size,
+        f"{name} at {BUDGET_PSNR} dB": small_psnr >= BUDGET_PSNR
+        and bytes_on_disk(small) < uniform_size,
     }
 
 
@@ -108,8 +109,8 @@ def smallest_uniform(
     for label in sorted(programs, key=lambda label: programs[label].module.resources.nbytes):
         path = programs[label].save_asset(folder / "uniform.aimodel").path
         if (decibels := measure(path)) >= BUDGET_PSNR:
-            return label, size_of(programs[label].save_asset(path, "apple").path), decibels
-    return "none meets it", size_of(asset), float("nan")
+            return label, bytes_on_disk(programs[label].save_asset(path, "apple").path), decibels
+    return "none meets it", bytes_on_disk(asset), float("nan")
 
 
 def decoder_program() -> AIProgram:
@@ -178,7 +179,7 @@ def measure_decoder(data: PublicData, folder: Path, peer_files: Path) -> dict[st
 
     rows = {
         "float32": (4 * count, partial(eager, original)),
-        "corelane fit": (size_of(asset), ours),
+        "corelane fit": (bytes_on_disk(asset), ours),
         "llama.cpp's Q4_K_M": (gguf.stat().st_size, partial(eager, theirs)),
         "coreai-opt's int4": (
             count * 4.5 / 8,
@@ -204,7 +205,7 @@ def measure_decoder(data: PublicData, folder: Path, peer_files: Path) -> dict[st
     print(f"\nThe search took {seconds:.0f} s. A step on Apple's runtime: {apple_nats:.3f} nats.")
     _, own, *peers = map(np.mean, losses.values())
     return {
-        "perplexity": own < min(peers) and 8 * size_of(asset) / count <= MAX_BITS,
+        "perplexity": own < min(peers) and 8 * bytes_on_disk(asset) / count <= MAX_BITS,
         "time of the search": seconds <= MAX_SECONDS,
         "smollm2 on Apple's runtime": apple_nats < 0.5,
     }
@@ -215,13 +216,14 @@ def main() -> None:
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(known))
     parser.add_argument("--wikitext", type=Path, default=Path("build/wikitext-2"))
     parser.add_argument("--speech", type=Path, default=Path("/usr/share/pocketsphinx/test/data"))
+    parser.add_argument("--photos", type=Path, default=Path("/usr/share/backgrounds/mate/nature"))
     parser.add_argument("--peer-files", type=Path, default=Path("build/peer-files"))
     given = parser.parse_args()
     if unknown := set(given.models) - set(known):
         parser.error(f"unknown models {sorted(unknown)}; choose from {', '.join(known)}")
     contenders.silence_libraries()
     given.peer_files.mkdir(parents=True, exist_ok=True)
-    data, targets = PublicData(given.wikitext, given.speech), {}
+    data, targets = PublicData(given.wikitext, given.speech, given.photos), {}
     if set(given.models) != {"smollm2"}:
         budget = f"A budget of {BUDGET_PSNR} dB"
         contenders.print_headings(

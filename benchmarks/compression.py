@@ -19,6 +19,7 @@ from corelane import AIModelAsset
 from corelane.compression import quantize, set_precision
 from corelane.metrics.signal_to_noise import psnr
 from corelane.runtime import AIModel, SpecializationOptions
+from corelane.summary import bytes_on_disk
 
 TOKENS = 512
 MAX_SIZE = {"int8": 0.3, "int4": 0.2}
@@ -67,10 +68,6 @@ seen many people arrive and many leave, says that he will believe in them after 
 """
 
 
-def size_of(asset: Path) -> int:
-    return sum(file.stat().st_size for file in asset.iterdir())
-
-
 async def perplexity(asset: Path, options: SpecializationOptions, tokens: list[int]) -> float:
     """Of each token but the first, decoded one at a time."""
     function = (await AIModel.load(asset, options)).load_function("main")
@@ -102,13 +99,13 @@ def measure_decoder(folder: Path, rounds: int) -> list[str]:
     missed = []
     for name, (asset, _) in cases.items():
         size, worse = (
-            size_of(asset) / size_of(assets["float32"]),
+            bytes_on_disk(asset) / bytes_on_disk(assets["float32"]),
             perplexities[name] / perplexities["float32"],
         )
         speedup = Speedup(seconds[name], seconds["float32"])
         contenders.print_row(
             name,
-            f"{size_of(asset) / 1e6:.1f} MB ({size:.3f}x)",
+            f"{bytes_on_disk(asset) / 1e6:.1f} MB ({size:.3f}x)",
             f"{perplexities[name]:.2f} ({worse - 1:+.1%})",
             milliseconds(seconds[name]),
             speedup,

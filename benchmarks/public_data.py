@@ -1,7 +1,8 @@
 """Real inputs for the workloads, in two sets with nothing in common: to search with, and to judge.
 
 - Text: WikiText-2 (Merity and others, CC BY-SA), as in the word_language_model of pytorch/examples.
-- Photographs: those that come with scikit-image.
+- Photographs: those that come with scikit-image, and the nature photographs of the MATE desktop,
+  which Debian has as mate-backgrounds.
 - Speech: the recordings of CMU Sphinx's tests, which Debian has as pocketsphinx-testdata.
 """
 
@@ -32,6 +33,9 @@ class PublicData:
 
     speech: Path
     """A folder with wav files of 16 kHz, at any depth."""
+
+    backgrounds: Path
+    """A folder with jpg files, to judge with."""
 
     def windows(self, model: str, split: str, count: int, length: int) -> np.ndarray:
         """Runs of tokens, spread evenly over the text."""
@@ -67,19 +71,21 @@ class PublicData:
         return self._texts("google-t5/t5-small", 64, call)
 
     def photographs(self) -> tuple[Calls, Calls]:
-        """Three crops of each. Every third photograph is for judging."""
+        """Three crops of each. Every third of scikit-image's is for judging, and all the others."""
         require("skimage"), require("PIL")
         from PIL import Image
 
         folder = Path(importlib.util.find_spec("skimage").origin).parent / "data"
+        if not (backgrounds := sorted(self.backgrounds.glob("*.jpg"))):
+            raise MissingPeerError(f"there are no jpg files in {self.backgrounds}")
         sets = [], []
-        for number, name in enumerate(_PHOTOGRAPHS.split()):
-            image = Image.open(folder / name).convert("RGB")
+        for number, path in enumerate([*(folder / x for x in _PHOTOGRAPHS.split()), *backgrounds]):
+            image = Image.open(path).convert("RGB")
             (width, height), half = image.size, min(image.size) * 2 // 3
             for box in (None, (0, 0, half, half), (width - half, height - half, width, height)):
                 pixels = np.asarray(image.resize((224, 224), box=box), np.float32) / 255
                 x = ((pixels - _MEAN) / _DEVIATION).transpose(2, 0, 1)[None]
-                sets[number % 3 == 0].append({"x": np.ascontiguousarray(x)})
+                sets[number % 3 == 0 or path in backgrounds].append({"x": np.ascontiguousarray(x)})
         return sets
 
     def whisper_encoder(self) -> tuple[Calls, Calls]:

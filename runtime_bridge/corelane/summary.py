@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from corelane.ir import ops
@@ -24,6 +25,11 @@ def summarize(module: Module) -> dict[str, Any]:
         "weights": {"count": len(weights), "bytes": weights.nbytes},
         "metadata": module.annotations.metadata,
     }
+
+
+def bytes_on_disk(path: Path) -> int:
+    """The size of a file, or of the files in a folder."""
+    return sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
 
 
 def format_size(count: float) -> str:

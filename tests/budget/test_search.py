@@ -148,10 +148,21 @@ def test_calls_whose_accuracy_varies_get_a_wider_margin():
 
     steady, varied = score(0.02, 0.021, 0.022), score(0.002, 0.01, 0.022)
     assert steady.figures == varied.figures
-    assert (steady.is_safely_within({PSNR: 30}), varied.is_safely_within({PSNR: 30})) == (
-        True,
-        False,
+    assert steady.is_safely_within({PSNR: 30})
+    assert not varied.is_safely_within({PSNR: 30})
+    assert score(1e-6, 0.021, 0.022).is_safely_within({PSNR: 30})
+
+
+def test_the_held_out_calls_need_that_margin_too(program, path):
+    """On the first asset, the noisy call is within the limit, but far below the others."""
+    steady = correlated_inputs(4, seed=1)
+    noise = torch.randn(32, 64, generator=torch.Generator().manual_seed(0))
+    first, second = (
+        fit(program, path, Budget(min_psnr=30), calls=CALLS, held_out=[*steady[:3], last]).facts
+        for last in (steady[3], steady[3] + 0.6 * noise)
     )
+    assert second["assets_judged"] > first["assets_judged"] == 1
+    assert second["bytes"] > first["bytes"]
 
 
 def test_an_interrupted_search_resumes_and_ends_the_same(program, path, monkeypatch):

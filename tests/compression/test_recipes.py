@@ -19,6 +19,7 @@ from corelane.compression import (
     set_precision,
 )
 from corelane.compression.float32_ops import is_float32
+from corelane.compression.observing import observe
 from corelane.compression.op_names import OpIndex, OpName
 from corelane.compression.samples import save_samples
 from corelane.compression.scaling import apply_scales
@@ -234,6 +235,25 @@ def test_calibrated_rounding_is_better_on_other_inputs(kind, scheme, tmp_path):
         for c in (False, True)
     )
     assert calibrated < 0.5 * nearest
+
+
+class SlidingRows(nn.Linear):
+    def forward(self, x, start):
+        torch._check((at := start.item()) >= 0)
+        torch._check(at <= 4)
+        return x @ self.weight.narrow(0, at, 4).T
+
+
+def test_calibration_sees_the_rows_of_a_weight_that_each_call_takes():
+    model, x, seen = SlidingRows(8, 8), torch.randn(1, 8), []
+    program, starts = optimized(model, x, torch.tensor(0)), [torch.tensor(0), torch.tensor(4)]
+
+    def watcher_of(calls, op):
+        return (lambda _, results: seen.extend(results)) if isinstance(op, ops.Matmul) else None
+
+    samples = [Sample({"x": x.numpy(), "start": at.numpy()}) for at in starts]
+    observe(program.module, program.module.clone(), samples, watcher_of)
+    np.testing.assert_allclose(seen, [model(x, at).detach() for at in starts], rtol=2**-10)
 
 
 class PartlyUsed(nn.Linear):

@@ -35,10 +35,9 @@ def verdict(passed: bool) -> Text:
 
 def size_on_disk(path: Path) -> str:
     """The formatted size of a file, or of the files in a folder."""
-    from corelane.summary import format_size
+    from corelane.summary import bytes_on_disk, format_size
 
-    files = path.iterdir() if path.is_dir() else [path]
-    return format_size(sum(file.stat().st_size for file in files))
+    return format_size(bytes_on_disk(path))
 
 
 def print_written(asset: Path, format: str, initial_state: Path | None) -> None:

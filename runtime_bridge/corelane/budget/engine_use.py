@@ -43,7 +43,7 @@ def engine_use(module: Module) -> EngineUse:
         crossings += max(len(runs) - 1, 0)
         for run in (run for run in runs if reasons[run[0]]):
             why = {(reasons[op] or "").split(": ")[0]: reasons[op] or "" for op in reversed(run)}
-            kinds = [op.short_label.removeprefix("broadcasting_") for op in run]
+            kinds = [op.plain_label for op in run]
             islands.append(Island(name, location_of(run[0]), kinds, list(why.values())[::-1]))
     return EngineUse(on_engine / total if total else 1.0, crossings, islands)
 

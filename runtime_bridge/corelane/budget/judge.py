@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from statistics import mean, stdev
+from statistics import median
 
 import numpy as np
 
@@ -181,7 +181,14 @@ class _Tally:
         for decibels, name in self._psnrs:
             by_output[name] += [decibels] * math.isfinite(decibels)
         groups = (group for group in by_output.values() if len(group) > 1)
-        return min((mean(x) - _DEVIATIONS * stdev(x) for x in groups), default=math.inf)
+        return min(map(_likely_lowest, groups), default=math.inf)
+
+
+def _likely_lowest(values: Sequence[float]) -> float:
+    """The deviation is of the lower half, so that a nearly exact call does not widen it."""
+    middle = median(values)
+    variance = 2 * sum((x - middle) ** 2 for x in values if x < middle) / (len(values) - 1)
+    return middle - _DEVIATIONS * math.sqrt(variance)
 
 
 def _own_score(budget: Budget, got: Tensors, wanted: Tensors, inputs: Tensors) -> float:

@@ -234,15 +234,18 @@ class Search:
         return bisect_left(self.frontier, -wanted, index, top, key=lambda x: -x.loss)
 
     def _judge(self, index: int, top: int) -> Verdict:
-        """If the held-out calls reject an asset, a more accurate one is tried."""
+        """If an asset has no margin on the held-out calls, a more accurate one is tried."""
         limits = self.limits or ({} if self.budget.has_logits else {PSNR: 0})
+        passing = None
         while True:
             # The verdict is never taken from an earlier search: the unit may have changed since.
             score = self.trials.run(self._recipe(index), self._held_out, self.unit, "Judging")
             self.judged.append(last := self._candidate(index, score))
             fits = self.max_size is None or last.size <= self.max_size
-            if fits and not last.score.shortfalls(limits):
-                return Verdict(last)
+            if fits and not score.shortfalls(limits):
+                passing = last
+                if score.is_safely_within(self.limits):
+                    return Verdict(last)
             if index == top:
-                return Verdict(last, "held-out")
+                return Verdict(passing) if passing else Verdict(last, "held-out")
             index = max(index + 1, self._with_less_loss(index, 0.6 ** len(self.judged), top))

@@ -17,6 +17,7 @@ from corelane.compression.compressor import Compressor, Narrowed
 from corelane.compression.recipe import Recipe
 from corelane.ir.module import Module
 from corelane.program import AIModelAsset, AIProgram
+from corelane.summary import bytes_on_disk
 
 
 class Trials:
@@ -48,7 +49,7 @@ class Trials:
             with warnings.catch_warnings(action="ignore"):
                 program = AIProgram(self.build(recipe))
                 path = program.save_asset(Path(folder, "trial.aimodel"), self._format).path
-            self._sizes[msgspec.json.encode(recipe)] = sum(x.stat().st_size for x in path.iterdir())
+            self._sizes[msgspec.json.encode(recipe)] = bytes_on_disk(path)
             yield path
 
     def size(self, recipe: Recipe) -> int:

@@ -89,7 +89,7 @@ class _InFloat64:
     """The kernel of an op."""
 
     def __init__(self, op: ops.Op) -> None:
-        self._op, self._weight = op, np.empty(0)
+        self._op, self._weight, self._widened = op, np.empty(0), np.empty(0)
         self._has_weight = isinstance(op, ops.Matmul) and bool(constant_behind(op.operands[1]))
         depth = spec_of(op.operands[0]).shape[-1] if isinstance(op, ops.Matmul) else None
         self._is_long_product = isinstance(op, _PRODUCTS) and (depth or np.inf) > MAX_COORDINATES
@@ -97,9 +97,9 @@ class _InFloat64:
     def __call__(self, x: Array, *others: Any, **options: Any) -> Array:
         if self._has_weight and x.size < _FEW_ROWS * x.shape[-1]:
             # Widening the weight for every decode step would take most of the time.
-            if self._weight.shape != others[0].shape:
-                self._weight = others[0].astype(float)
-            others = (self._weight,)
+            if self._weight.__array_interface__ != others[0].__array_interface__:
+                self._weight, self._widened = others[0], others[0].astype(float)
+            others = (self._widened,)
         wide = [
             y.astype(float, copy=False) if isinstance(y, np.ndarray) else y for y in (x, *others)
         ]

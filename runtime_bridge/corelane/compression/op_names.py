@@ -71,7 +71,7 @@ class OpName:
 
 
 def kind_of(op: ops.Op) -> str:
-    return op.short_label.removeprefix("broadcasting_").lower()
+    return op.plain_label.lower()
 
 
 @lru_cache(maxsize=1 << 16)

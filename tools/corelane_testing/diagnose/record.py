@@ -10,6 +10,7 @@ from corelane import AIProgram
 from corelane.errors import InputError
 from corelane.ir.dtypes import Array
 from corelane.runtime.arguments import conform, select_inputs
+from corelane.summary import bytes_on_disk
 from corelane.units import Buffer
 from corelane_testing.compare.rules import Gate, Tolerance
 from corelane_testing.diagnose.replay import require_decisions_exist
@@ -66,7 +67,7 @@ def record(
     save_fixture(
         recorder.program, recording, path := Path(output), calls=require_numbers(recorded())
     )
-    size = sum(file.stat().st_size for file in path.iterdir())
+    size = bytes_on_disk(path)
     facts = {"fixture": str(path), "calls": len(checked), "checked": sum(checked), "bytes": size}
     summary = f"wrote {path}: {len(checked)} calls, with PyTorch's results for {sum(checked)}"
     return Report(f"record {recorder.source.name}", True, summary, facts)

@@ -63,7 +63,7 @@ def _result(
     count = sum(search.split.held_out.is_judged)
     yield f"on {_unit(search)}, over {count} held-out call{'s' * (count != 1)}: {best.score}"
     if len(search.judged) > 1:
-        yield f"those calls rejected {len(search.judged) - 1} smaller before it"
+        yield f"{len(search.judged)} assets were judged on those calls"
     if use:
         yield (
             f"{math.floor(use.share * 1000) / 1000:.1%} of the arithmetic is placed on the engine, "

@@ -25,7 +25,7 @@ class Use(NamedTuple):
         """The use that an op in a program stands for."""
         data = (x for x, role in zip(op.operands, op.roles, strict=True) if role is ops.Role.DATA)
         values = (x for x in (*data, *op.results) if not isinstance(x.type, TokenType))
-        name = op.short_label.removeprefix("broadcasting_") + (f"<{op.mode}>" if op.mode else "")
+        name = op.plain_label + (f"<{op.mode}>" if op.mode else "")
         return cls(name, next((str(spec_of(x).dtype) for x in values), ""))
 
     def __str__(self) -> str:

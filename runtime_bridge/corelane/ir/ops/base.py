@@ -263,6 +263,11 @@ class Op(Operation):
         return self.label if self.composite else self.name.rpartition(".")[2]
 
     @property
+    def plain_label(self) -> str:
+        """The short label as a user would say it: `add` for `broadcasting_add`."""
+        return self.short_label.removeprefix("broadcasting_")
+
+    @property
     def has_effects(self) -> bool:
         """Whether the op matters even if nothing uses its results."""
         return False

@@ -91,7 +91,7 @@ class Case:
             results: Values = {v: values[v] for v in op.results if v in values}
             if results and not isinstance(op, ops.ReadHandle | ops.Constant):
                 op = maker_of(op)  # noqa: PLW2901
-                short = op.short_label.removeprefix("broadcasting_")
+                short = op.plain_label
                 fresh = (f"{short}_{n}" for n in numbers.setdefault(short, count()))
                 name = self.names.get(op) or next(name for name in fresh if name not in taken)
                 given = {v: values[v] for v in map(_before_copy, inputs_of(op)) if v in values}
