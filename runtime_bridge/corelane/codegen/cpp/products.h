@@ -2,6 +2,7 @@
 // are still in the first-level cache.
 #pragma once
 #include "microkernels.h"
+#include "nibbles.h"
 #include "run.h"
 
 // Sums of a product. Its rows are numbered through the whole batch.
@@ -59,16 +60,37 @@ INLINE void stream_weights(Run& run, const Product& p, int bits, F sums_of) {
   });
 }
 
-template <Stored STORED, class W>
-NOINLINE void multiply_few_rows(Run& run, const Product& p, const W& weight) {
+// `x_of` gives the left operand's rows for a matrix of the batch.
+template <Stored STORED, class W, class F>
+INLINE void stream_exactly(Run& run, const Product& p, const W& weight, F x_of) {
   constexpr int GROUP = STORED == Stored::BY_OUTPUT ? 4 : 2;
   stream_weights<GROUP>(run, p, W::BITS,
                         [&](i64 matrix, i64 row, i64 size, i64 first, i64 last, Output out) {
-                          Input x = p.x_of(matrix).from(row);
+                          Input x = x_of(matrix).from(row);
                           Matrix<W> w{weight, p.w_offset(matrix)};
                           if (size == 1) multiply_rows<1, STORED>(x, w, first, last, p.depth, out);
                           else multiply_rows<GROUP, STORED>(x, w, first, last, p.depth, out);
                         });
+}
+
+template <Stored STORED, class W>
+NOINLINE void multiply_few_rows(Run& run, const Product& p, const W& weight) {
+  if constexpr (STORED == Stored::BY_OUTPUT && Shuffled<W>::IS_FASTER) {
+    Scratch<f32> memory(run, count(p.batch, p.rows, p.depth));
+    if (!memory) return;
+    Output x{memory, p.depth};
+    for (i64 row = 0; row < p.batch * p.rows; ++row) {
+      const f32* given = p.x_of(row / p.rows)[row % p.rows];
+      for (i64 k = 0; k < p.depth; k += CHUNK) {
+        auto values = load<Chunk>(given + k);
+        store(x[row] + k, shuffle<CHUNK, Shuffled<W>::Table::column_in>(values, values));
+      }
+    }
+    stream_exactly<STORED>(run, p, Shuffled<W>{weight},
+                           [&](i64 matrix) { return x.from(matrix * p.rows); });
+  } else {
+    stream_exactly<STORED>(run, p, weight, [&](i64 matrix) { return p.x_of(matrix); });
+  }
 }
 
 // Takes a matrix of the batch, a first column, one past the last, and where to pack them.

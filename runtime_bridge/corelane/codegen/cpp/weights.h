@@ -97,10 +97,13 @@ struct Linear {
       return spread<E, BLOCK, COLUMNS, N>(data, first, column);
     }
 
+    INLINE Chunk less_zero(Chunk codes, i64 column) const {
+      if constexpr (!__is_same(Zero, Absent)) codes -= each<Zero>(zeros, column);
+      return codes;
+    }
+
     INLINE Chunk steps(i64 column) const {
-      Chunk w = read<Code, CHUNK>(this->data, column);
-      if constexpr (!__is_same(Zero, Absent)) w -= each<Zero>(zeros, column);
-      return w;
+      return less_zero(read<Code, CHUNK>(this->data, column), column);
     }
 
     INLINE Vector<f32, LANES> scale(i64 column) const {
