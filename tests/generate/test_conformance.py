@@ -18,6 +18,7 @@ from corelane_testing.generate.programs.case import Case
 from corelane_testing.generate.programs.checks import FORMATS, FormatCheck, PassCheck, UnitCheck
 from corelane_testing.generate.programs.conformance import Conformance
 from corelane_testing.generate.programs.generator import KINDS, NAMES, generate
+from corelane_testing.generate.rounding import SetAside, Wrong
 from corelane_testing.recording.recording import RecordedCall
 from tests.generate import faulty_unit
 from tests.programs import build
@@ -58,6 +59,24 @@ def test_a_scalar_can_be_padded(unit):
 
     call = RecordedCall("main", {"x": (x := np.array(3, np.float32))}, {}, {})
     assert Case(build(pad, Spec.of(x)).module, call).run(unit).outputs["out"] == 3
+
+
+def verdict_on(unit, function, x):
+    return UnitCheck(unit).verdict(
+        Case(build(function, Spec.of(x)).module, RecordedCall("main", {"x": x}, {}, {}))
+    )
+
+
+def test_gpu_takes_a_reversed_constant_of_one_element():
+    def add(x):
+        return x + emit(ops.Reverse, b.constant(np.ones((1, 1), np.float32)), [0, 1])
+
+    assert verdict_on("gpu", add, np.ones((1, 1), np.float32)[::-1]) is None
+
+
+@pytest.mark.parametrize("unit", ["cpu", "gpu"])
+def test_exp_is_finite_up_to_the_largest_float(unit):
+    assert verdict_on(unit, b.exp, np.float32([79, 81, 88.5, 88.7, 88.8, np.inf])) is None
 
 
 SCALAR_WRITE = """
@@ -112,6 +131,15 @@ def test_another_order_of_summation_is_no_fault(monkeypatch):
 
     faulty_unit.install(monkeypatch, ops.ReduceSum, backwards)
     assert Conformance([UnitCheck("faulty")], ["reduce_sum", "tan"]).run(range(30)).report()
+
+
+@pytest.mark.parametrize(
+    ("values", "is_excused"), [([1e30, 0, 1e30], True), ([1e10, 0, 1e10], False)]
+)
+def test_a_product_may_overflow_only_if_it_does_in_some_order(values, is_excused, monkeypatch):
+    faulty_unit.install(monkeypatch, ops.ReduceProduct, lambda x, axes: np.float32([np.nan]))
+    verdict = verdict_on("faulty", lambda x: emit(ops.ReduceProduct, x, [0]), np.float32(values))
+    assert isinstance(verdict, SetAside if is_excused else Wrong)
 
 
 def test_the_command_saves_each_fault_as_a_fixture_that_fails(corelane, monkeypatch, tmp_path):

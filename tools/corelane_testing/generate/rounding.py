@@ -20,7 +20,6 @@ from corelane_testing.recording.recording import RecordedCall
 Tensors: TypeAlias = Mapping[tuple[str, str], Array]
 """The results of one call, by their kind and name, as in `("output", "y")`."""
 
-TRIALS = 12
 MARGIN = 8
 """How many times the error that a trial shows is still put down to rounding."""
 

@@ -54,7 +54,9 @@ def to_device(array: Array | mx.array) -> Any:
     """An MLX array, except that the types in `HOST_ONLY` stay in NumPy."""
     if isinstance(array, mx.array) or array.dtype in HOST_ONLY:
         return array
-    return mx.array(np.asarray(array, order="C"))
+    # MLX refuses a negative stride, which a contiguous array may have on an axis of size 1.
+    is_reversed = any(stride < 0 for stride in array.strides)
+    return mx.array(np.array(array, order="C", copy=is_reversed or None))
 
 
 def device_dtype(array: mx.array) -> DType:

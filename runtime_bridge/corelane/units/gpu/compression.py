@@ -5,7 +5,6 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import mlx.core as mx
-import numpy as np
 from xdsl.ir import SSAValue
 
 from corelane.compiler.compressed_weights import (
@@ -19,7 +18,7 @@ from corelane.ir import ops
 from corelane.ir.module import Module
 from corelane.ir.types import spec_of
 from corelane.reference.compression import along, code_range, split_blocks
-from corelane.units.gpu.arrays import device_dtype
+from corelane.units.gpu.arrays import device_dtype, to_device
 from corelane.units.gpu.indexing import checked_indices
 
 _GROUP_SIZES = (128, 64, 32)
@@ -52,10 +51,10 @@ class _LookupWeight:
     """Any compressed weight, as bytes that index a table."""
 
     def __init__(self, rows: Rows) -> None:
-        self._data, self._table = mx.array(rows.data), mx.array(rows.table)
+        self._data, self._table = to_device(rows.data), to_device(rows.table)
         self._blocks = rows.blocks
-        self._steps = [(_STEPS[name], mx.array(values)) for name, values in rows.steps]
-        self._lut = None if rows.lut is None else mx.array(rows.lut)
+        self._steps = [(_STEPS[name], to_device(values)) for name, values in rows.steps]
+        self._lut = None if rows.lut is None else to_device(rows.lut)
 
     def rows(self, chosen: Any) -> mx.array:
         x = self._table[self._data[chosen]].reshape(self._blocks)
@@ -71,9 +70,7 @@ class _QuantizedMatrix:
         matrix = weight.blocked(group)
         words = matrix.data.reshape(len(matrix.data), -1).view("<u4")
         biases = matrix.bias - matrix.zero * matrix.scale
-        self._arrays: Any = [
-            mx.array(np.ascontiguousarray(x)) for x in (words, matrix.scale, biases)
-        ]
+        self._arrays: Any = [to_device(x) for x in (words, matrix.scale, biases)]
         self._options: Any = {"group_size": group, "bits": matrix.bits}
 
     def rows(self, chosen: Any) -> mx.array:

@@ -20,7 +20,6 @@ KERNELS: dict[type[ops.Op], Kernel] = {
     ops.Round: mx.round,
     ops.Sqrt: mx.sqrt,
     ops.Rsqrt: mx.rsqrt,
-    ops.Exp: mx.exp,
     ops.Log: mx.log,
     ops.Sin: mx.sin,
     ops.Cos: mx.cos,
@@ -90,6 +89,15 @@ kernel = registrar(KERNELS)
 
 def _is_float(x: mx.array) -> bool:
     return device_dtype(x) in dtypes.FLOAT
+
+
+@kernel(ops.Exp)
+def exp(x: mx.array) -> mx.array:
+    if not _is_float(x):
+        return mx.exp(x)
+    # On a CPU, MLX's own is inf from 88, though float32 has room up to 88.7.
+    y = mx.exp(mx.where(is_large := x > 80, x / 2, x))
+    return mx.where(is_large, y * y, y)
 
 
 @kernel(ops.Erf)

@@ -23,7 +23,6 @@ from corelane_testing.generate.modules.float64_run import InFloat64, widen
 from corelane_testing.generate.modules.unspecified import FATAL
 from corelane_testing.generate.rounding import (
     MARGIN,
-    TRIALS,
     SetAside,
     Tensors,
     Verdict,
@@ -52,6 +51,7 @@ _REFUSALS = "a check at ", "does not fit in", "integer division overflows"
 _FAINT = 1e-3
 """The noise of a trial's baseline, as a fraction of the trial's own."""
 
+_TRIALS = 12
 _FP16_MAX = 65_504
 
 
@@ -141,7 +141,7 @@ class Judge(OpTest):
         # A trial is compared with a fainter one, and not with the exact run. At a tie or a jump,
         # both are on the same side, so a wrong rule for ties is not excused.
         noise = max(epsilon(dtype), 1e-12)
-        for seed in range(TRIALS):
+        for seed in range(_TRIALS):
             loud, faint = (
                 self._in_float64(calls, InFloat64(size, seed)) for size in (noise, noise * _FAINT)
             )

@@ -1,6 +1,7 @@
 """The interpreter with noise for rounding, to show how far right answers can differ."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -11,13 +12,13 @@ from corelane.compiler.plan import Plan, Step, op_by_op
 from corelane.compiler.reference_steps import reference_step
 from corelane.errors import ExecutionError
 from corelane.ir import dtypes, ops
-from corelane.ir.dtypes import Array
+from corelane.ir.dtypes import Array, DType
 from corelane.reference.kernels import KERNELS
 from corelane.units.neural_engine.rounding import to_half
 from corelane_testing.compare.comparison import is_inexact
 from corelane_testing.compare.rules import FP16_UNIT
 from corelane_testing.generate.programs.case import Case
-from corelane_testing.generate.rounding import MARGIN, TRIALS, Tensors, coarsest, epsilon, error_of
+from corelane_testing.generate.rounding import MARGIN, Tensors, coarsest, epsilon, error_of
 
 _EXACT = (
     *(ops.Abs, ops.Round, ops.Relu, ops.Maximum, ops.Minimum, ops.Comparison, ops.Cast),
@@ -29,7 +30,11 @@ _EXACT = (
 _ROUNDED_ONCE = ops.Add, ops.Sub, ops.Mul
 """Ops that get noise only in the elements that they had to round."""
 
-_ACCUMULATING = ops.Matmul, ops.Conv, ops.ConvTranspose, ops.ReduceSum, ops.ReduceProduct, ops.Scan
+_SUMS = ops.Matmul, ops.Conv, ops.ConvTranspose, ops.ReduceSum, ops.ReduceMean, ops.SumPool
+_NOISY_SHARES = 0, *(1, 0.5, 1, 0.25) * 25
+"""For each trial, the share of the ops that get noise. A unit computes many ops exactly, and noise
+in all of them can carry a result far from both its own and the interpreter's."""
+
 _NARROW_FLOATS = dtypes.FLOAT - {dtypes.float64}
 
 
@@ -55,7 +60,7 @@ def _trials(case: Case, unit: str) -> Iterator[Tensors | None]:
         lambda op: noise.around(op, reference_step(module, op)), module.constant_value
     )
     plan = Plan(block, planner, module.constant_value)
-    for _ in range(TRIALS):
+    for noise.share in _NOISY_SHARES:
         try:
             with np.errstate(all="ignore"):
                 arrays = plan(Call(), *(given[name] for name in graph.header.argument_names))
@@ -80,29 +85,73 @@ def _error_floor(op: ops.Op, x: Array) -> Array:
     return np.asarray(np.minimum(np.abs(x).astype(np.float64), limit) * finer)
 
 
+def _accumulation(op: ops.Op) -> str | None:
+    """Whether the op takes a "sum" or a "product" of many terms, in an order that is open."""
+    if isinstance(op, ops.Scan):
+        return op.mode if op.mode in ("sum", "product") else None
+    return (
+        "product" if isinstance(op, ops.ReduceProduct) else "sum" if isinstance(op, _SUMS) else None
+    )
+
+
+def _terms(op: ops.Op, operands: Sequence[Array], result: Array) -> int:
+    """About how many terms there are in each element of an accumulation."""
+    x, *others = operands
+    if isinstance(op, ops.Matmul):
+        return int(x.shape[-1])
+    if isinstance(op, ops.Scan):
+        return int(x.shape[others[0].item()])
+    if isinstance(op, ops.Conv | ops.ConvTranspose):
+        return math.prod(others[0].shape[1:])
+    return x.size // max(result.size, 1)
+
+
+def _may_leave_the_range(op: ops.Op, step: Step, call: Call, operands: Sequence[Array]) -> Array:
+    """Where a partial result overflows in some order of the terms, or a product's underflows."""
+
+    def on(bound: Callable[[Array], Array]) -> Array:
+        finite = (_zero_where(~np.isfinite(x), x) for x in operands)
+        return step.run(call, *(bound(x).astype(x.dtype) if is_inexact(x) else x for x in finite))[
+            0
+        ]
+
+    if _accumulation(op) == "sum":
+        return ~np.isfinite(on(np.abs))
+    largest = on(lambda x: np.maximum(np.abs(x), 1))
+    smallest = on(lambda x: np.where(x == 0, 1, np.minimum(np.abs(x), 1)))
+    is_tiny = np.abs(smallest) < ml_dtypes.finfo(smallest.dtype).smallest_normal
+    return np.asarray(~np.isfinite(largest) | is_tiny)
+
+
 class _Noise:
     def __init__(self, unit: str) -> None:
         self._unit, self._random = unit, np.random.default_rng(0)
+        self.share = 1.0
 
     def around(self, op: ops.Op, step: Step) -> Step:
         """The step with noise in its results, and in its operands, whose terms may cancel."""
         if not op.does_arithmetic:
             return step
-        scale = 0 if isinstance(op, _EXACT) else 1
 
         def run(call: Call, *operands: Array) -> Sequence[Array]:
+            is_noisy = self._random.random() < self.share
+            scale = float(is_noisy and not isinstance(op, _EXACT))
             if isinstance(op, _ROUNDED_ONCE) and operands[0].dtype in _NARROW_FLOATS:
                 stored = list(map(self.stored, operands))
                 (y,) = map(self.stored, step.run(call, *stored))
                 is_exact = y == KERNELS[type(op)](*(x.astype(np.float64) for x in stored))
-                is_normal = np.abs(y) >= ml_dtypes.finfo(y.dtype).smallest_normal
-                return [self._either_zero(np.where(is_exact & is_normal, y, self._perturbed(y, 1)))]
+                is_exact &= np.abs(y) >= ml_dtypes.finfo(y.dtype).smallest_normal
+                return [self._either_zero(np.where(is_exact, y, self._perturbed(y, scale)))]
             results = step.run(call, *(self._perturbed(x, scale) for x in operands))
             floor = _error_floor(op, operands[0]) if scale and isinstance(op, ops.Unary) else 0
-            if isinstance(op, _ACCUMULATING):
-                # Whether partial results overflow depends on their order, and on fused multiplies.
-                (y,) = step.run(call, *(_zero_where(~np.isfinite(x), x) for x in operands))
-                results = [_zero_where(~np.isfinite(y) & self._coins(y), results[0])]
+            if scale and _accumulation(op) and is_inexact(y := results[0]):
+                is_open = _may_leave_the_range(op, step, call, list(map(self.stored, operands)))
+                other = self._random.choice(
+                    np.array([0, np.inf, -np.inf, np.nan], y.dtype), y.shape
+                )
+                results = [np.where(is_open, other, y)]
+                drift = math.sqrt(_terms(op, operands, y)) * epsilon(dtypes.accumulator(y.dtype))
+                scale = max(scale, drift / epsilon(self._held_as(y)))
             if results[0].dtype in dtypes.COMPLEX:  # Which parts are infinite or NaN is open.
                 results = [_zero_where(~np.isfinite(y) & self._coins(y), y) for y in results]
             return [self._either_zero(self._perturbed(y, scale, floor)) for y in results]
@@ -113,13 +162,18 @@ class _Noise:
         """`x` as the unit holds it."""
         return to_half(x) if self._unit == FP16_UNIT else x
 
+    def _held_as(self, x: Array) -> DType:
+        return coarsest([x.dtype], self._unit if x.dtype != dtypes.float64 else "")
+
     def _perturbed(self, x: Array, scale: float, floor: Array | float = 0) -> Array:
         if not (scale and is_inexact(x)):
             return self.stored(x)
-        dtype = coarsest([x.dtype], self._unit if x.dtype != dtypes.float64 else "")
+        dtype = self._held_as(x)
         wide = x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
         size = np.maximum(np.abs(wide), np.nan_to_num(floor))
-        noisy = wide + epsilon(dtype) * size * self._random.standard_normal(x.shape)
+        # Equal elements have equal errors, so at times all share one.
+        errors = self._random.standard_normal(x.shape if self._random.random() < 0.75 else ())
+        noisy = wide + scale * epsilon(dtype) * size * errors
         is_flushed = (size < float(ml_dtypes.finfo(dtype).smallest_normal)) & self._coins(x)
         noisy = np.where(is_flushed, 0, np.where(np.isfinite(wide) & (size > 0), noisy, wide))
         return self.stored(noisy.astype(x.dtype))
