@@ -8,7 +8,7 @@ import pytest
 from corelane import AIProgram
 from corelane.errors import UnitUnavailableError
 from corelane.ir import builder as b
-from corelane.ir import ops
+from corelane.ir import dtypes, ops
 from corelane.ir.builder.core import emit
 from corelane.ir.types import Spec
 from corelane.passes import PASSES, PIPELINE
@@ -72,6 +72,12 @@ def test_gpu_takes_a_reversed_constant_of_one_element():
         return x + emit(ops.Reverse, b.constant(np.ones((1, 1), np.float32)), [0, 1])
 
     assert verdict_on("gpu", add, np.ones((1, 1), np.float32)[::-1]) is None
+
+
+@pytest.mark.parametrize("kind", [ops.ReduceMax, ops.ReduceMin])
+@pytest.mark.parametrize("dtype", sorted(dtypes.INTEGER & dtypes.ANY, key=str))
+def test_the_extremum_of_no_integers_on_cpu(kind, dtype):
+    assert verdict_on("cpu", lambda x: emit(kind, x, [1]), np.zeros((2, 0), dtype)) is None
 
 
 @pytest.mark.parametrize("unit", ["cpu", "gpu"])

@@ -71,6 +71,9 @@ ON_ROWS = {
     "softmax": lambda x: (x.softmax(1), x.log_softmax(1), x.logsumexp(1), x.sum(1), x.prod(1)),
     "pools": lambda x: (F.max_pool1d(x, 2, 1, 1, return_indices=True), F.avg_pool1d(x, 2)),
     "pool after relu": lambda x: F.max_pool2d(x[None, None].relu(), 2, 1, 1),
+    "pool after relu, in blocks of channels": lambda x: F.max_pool2d(
+        F.conv2d(x.expand(1, 16, -1, -1), torch.ones(16, 16, 1, 1)).relu(), 2, 1, 1
+    ),
     "pool of zero padding": lambda x: F.max_pool2d(F.pad(x[None, None], (1, 1, 1, 1)), 2),
     "norms": lambda x: (F.layer_norm(x, (3,)), F.rms_norm(x, (3,)), x.norm(dim=1)),
     "scatter": lambda x: x[5].scatter_reduce(0, torch.arange(x.numel()) // 6, x.flatten(), "amax"),

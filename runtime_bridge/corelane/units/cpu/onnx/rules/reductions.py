@@ -63,10 +63,12 @@ def all_of(g: Subgraph, x: Value, axes: list[int]) -> Any:
 @rule(ops.ReduceMax, ops.ReduceMin)
 def reduce_extremum(g: Subgraph, x: Value, axes: list[int]) -> Any:
     result = _reduce(g, type(g.op).__name__, x, axes)
-    # The kernels skip NaN.
-    return (
-        g("Where", any_of(g, g.test("IsNaN", x), axes), np.nan, result) if is_float(x) else result
-    )
+    if is_float(x):  # The kernels skip NaN.
+        return g("Where", any_of(g, g.test("IsNaN", x), axes), np.nan, result)
+    if (dtype := spec_of(g.op.result).dtype) == dtype_of(x):
+        return result
+    # With no elements, the result is the end of the wider dtype's range.
+    return g("Clip", result, dtypes.lowest(dtype), dtypes.highest(dtype))
 
 
 @rule(ops.Argmax)

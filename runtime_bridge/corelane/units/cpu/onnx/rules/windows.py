@@ -93,9 +93,10 @@ def max_pool(
     if not is_float(x):
         return largest
     # The kernel skips NaN, and starts from the lowest finite number rather than from -inf.
-    if g.origin_of(x) is ops.Relu:
-        # With nothing negative, the mean is NaN only beside a NaN; and it keeps the fast layout.
-        return g("Where", g.test("IsNaN", g("AveragePool", x, **geometry)), np.nan, largest)
+    if g.origin_of(x) is ops.Relu and (channels := g.shape(0)[1]):
+        # With nothing negative, this is NaN beside a NaN and else 0. It keeps the blocked layout.
+        minus = g.constant(np.full([channels, 1, *window], -1), dtype_of(x))
+        return g("Add", largest, g("Relu", g("Conv", x, minus, group=channels, **geometry)))
     above, nan = (
         g.cast(y, dtype_of(x)) for y in (g.test("Greater", x, -np.inf), g.test("IsNaN", x))
     )
