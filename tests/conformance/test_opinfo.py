@@ -1,8 +1,8 @@
 """Each OpInfo sample must give PyTorch's result, or a refusal that names the op and source line.
 
 By default, each op runs on a few samples of one dtype, chosen with a fixed seed. `--every-sample`
-runs every dtype, and all samples of the main dtypes. It also runs three float32 samples of each op
-with every size dynamic.
+runs every dtype, and all samples of the main dtypes. It also runs every float32 sample with every
+size dynamic.
 """
 
 import random
@@ -109,10 +109,11 @@ async def test_op(name, dtype, compute_unit_kind, request, record_property):
 
 
 @pytest.mark.unit_independent
-async def test_op_with_dynamic_sizes(name, record_property):
-    """Three samples may miss a refusal, so an op that is listed as refused may also pass."""
+async def test_op_with_dynamic_sizes(name, request, record_property):
+    """A few samples may miss a refusal, so an op that is listed as refused may also pass."""
     samples = samples_of(name, torch.float32, exceptions.WRAPPERS.get(name))
-    samples = random.Random(0).sample(samples, min(len(samples), SAMPLES_BY_DEFAULT))
+    if not request.config.getoption("every_sample"):
+        samples = random.Random(0).sample(samples, min(len(samples), SAMPLES_BY_DEFAULT))
     batches = convert_samples(samples, keep_64_bit=False, is_dynamic=True)
     verdicts = {unit: await judge(batches, unit) for unit in ("interpreter", "cpu", "gpu")}
     record_property("dynamic", (name, [verdict.status for verdict in verdicts.values()]))

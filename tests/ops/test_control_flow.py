@@ -4,6 +4,7 @@ from torch._dynamo.exc import UncapturedHigherOrderOpError
 from torch._higher_order_ops import map as map_
 from torch._higher_order_ops.scan import scan
 
+from corelane.errors import ConversionError
 from corelane_testing import make_dynamic_shapes, validate_numerical_output
 from tests.support import converted_once, fails_on_torch_2_9, module
 
@@ -123,3 +124,17 @@ def write_in_nested_branches(self, x):
 async def test_a_branch_writes_a_buffer(forward):
     calls = [{"x": torch.tensor([n, 0.5, 0.25])} for n in (0.5, -3, 2, 2, -3, 0.5)]
     await validate_numerical_output(model=module(forward, total=torch.ones(3)), calls=calls)
+
+
+@fails_on_torch_2_9("export refuses a write in a loop", UncapturedHigherOrderOpError)
+@pytest.mark.unit_independent
+async def test_a_loop_that_writes_a_buffer_is_refused_with_its_line():
+    def forward(self, x):
+        def step(i, y):
+            self.total.add_(y)
+            return i + 1, y * 2
+
+        return torch.while_loop(lambda i, y: i < 3, step, (torch.tensor(0), x))[1]
+
+    with pytest.raises(ConversionError, match=r"while_loop at .*test_control_flow.py:\d+ writes"):
+        await validate_numerical_output(model=module(forward, total=torch.ones(3)), x=torch.ones(3))

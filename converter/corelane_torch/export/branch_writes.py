@@ -12,15 +12,24 @@ from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
+from corelane.errors import ConversionError
+from corelane.ir.location import Location
 from corelane_torch.export.in_place import aten, is_in_place
-from corelane_torch.fx_nodes import example_of, subgraphs
+from corelane_torch.fx_nodes import example_of, location_of, subgraphs
 
-_COND = torch.ops.higher_order.cond
+_COND, _WHILE = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 
 
 def without_branch_writes(program: ExportedProgram) -> ExportedProgram:
-    """The program with no `cond` that writes to one of its operands."""
-    modules = (m for m in program.graph_module.modules() if isinstance(m, GraphModule))
+    """The program with no `cond` that writes to one of its operands. Such a loop is refused."""
+    modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
+    for module in modules:
+        for loop in module.graph.find_nodes(op="call_function", target=_WHILE):
+            if _written_operands(loop):
+                raise ConversionError(
+                    f"the while_loop at {location_of(loop, Location())} writes to a buffer or an "
+                    "input: carry the value through the loop, and write it afterwards"
+                )
     if not any(_written_operands(node) for module in modules for node in _conds(module)):
         return program
     rewritten = copy.copy(program)
