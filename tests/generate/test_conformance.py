@@ -80,6 +80,16 @@ def test_the_extremum_of_no_integers_on_cpu(kind, dtype):
     assert verdict_on("cpu", lambda x: emit(kind, x, [1]), np.zeros((2, 0), dtype)) is None
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_cpu_divides_one_before_it_multiplies(dtype):
+    def function(x):
+        return emit(ops.Divide, b.constant(np.ones(1, dtype)), x) * x
+
+    x = np.arange(1, 100, dtype=dtype)
+    case = Case(build(function, Spec.of(x)).module, RecordedCall("main", {"x": x}, {}, {}))
+    np.testing.assert_array_equal(case.run("cpu").outputs["out"], (1 / x).astype(dtype) * x)
+
+
 @pytest.mark.parametrize("unit", ["cpu", "gpu"])
 def test_exp_is_finite_up_to_the_largest_float(unit):
     assert verdict_on(unit, b.exp, np.float32([79, 81, 88.5, 88.7, 88.8, np.inf])) is None

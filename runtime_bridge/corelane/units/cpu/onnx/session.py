@@ -32,6 +32,8 @@ DISABLED_OPTIMIZERS = [
     "NotWhereFusion",
     # Turns `(x @ w) / 7` into a product with 1 / 7, which rounds otherwise.
     "MatMulScaleFusion",
+    # Turns `1 / y * z` into `z / y`, which rounds otherwise, and is wrong for integers.
+    "DivMulFusion",
     # Its kernel is slower than the sum and the norm apart.
     "SkipLayerNormFusion",
 ]

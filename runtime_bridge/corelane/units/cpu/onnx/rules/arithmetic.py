@@ -74,10 +74,6 @@ def _safe_divisor(g: Subgraph, x: Value, y: Value) -> Any:
 
 @rule(ops.Divide)
 def divide(g: Subgraph, x: Value, y: Value) -> Any:
-    known = g.known(x)
-    if is_float(x) and known is not None and known.shape == () and known == 1:
-        # ONNX Runtime would rewrite `1 / y * z` as `z / y`, which rounds differently.
-        return g("Reciprocal", y)
     return g("Div", x, y if is_float(x) else _safe_divisor(g, x, y))
 
 
