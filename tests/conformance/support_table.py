@@ -60,7 +60,7 @@ class SupportTable:
         return (
             f"With every size exported as `Dim.AUTO`, {good} of {len(exported)} float32 ops "
             f"({good / max(len(exported), 1):.1%}) pass on `interpreter`, `cpu` and `gpu`. That is "
-            "measured on three seeded samples of each op, at the samples' own sizes. The others "
+            "measured on every sample, at the samples' own sizes. The others "
             f"are {', '.join(f'`{name}`' for name in failed)}."
         )
 
