@@ -149,6 +149,15 @@ async def test_fourier_transforms_of_any_length():
     )
 
 
+async def test_an_empty_batch_is_padded_by_reflection():
+    await validate_numerical_output(
+        model=module(lambda x: F.pad(x, (1, 2), "reflect")),
+        x=torch.ones(0, 3, 4),
+        dynamic_shapes={"x": {2: Dim.AUTO}},
+        other_sizes=False,
+    )
+
+
 async def test_an_assumption_that_export_made_about_a_size_is_checked():
     model = module(lambda x: x + 1 if x.shape[0] % 2 == 0 else x - 1)
     options = {"model": model, "x": torch.ones(4), "dynamic_shapes": {"x": {0: Dim.AUTO}}}

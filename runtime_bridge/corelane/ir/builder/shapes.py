@@ -202,6 +202,8 @@ def pad(
     amounts = [0, 0] * (x.ndim - len(widths)) + [n for pair in widths for n in pair]
     if all(is_static(n, 0) for n in amounts):
         return x
+    if 0 in x.shape[: x.ndim - len(widths)]:  # Core AI refuses to reflect an empty batch.
+        mode = "constant"
     return emit(ops.Pad, x, amounts, asarray(value, x.dtype), mode=mode)
 
 
