@@ -174,7 +174,8 @@ class _Noise:
         # Equal elements have equal errors, so at times all share one.
         errors = self._random.standard_normal(x.shape if self._random.random() < 0.75 else ())
         noisy = wide + scale * epsilon(dtype) * size * errors
-        is_flushed = (size < float(ml_dtypes.finfo(dtype).smallest_normal)) & self._coins(x)
+        smallest = np.maximum(float(ml_dtypes.finfo(dtype).smallest_normal), epsilon(dtype) * size)
+        is_flushed = (np.abs(wide) < smallest) & self._coins(x)
         noisy = np.where(is_flushed, 0, np.where(np.isfinite(wide) & (size > 0), noisy, wide))
         return self.stored(noisy.astype(x.dtype))
 
