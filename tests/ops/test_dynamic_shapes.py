@@ -158,6 +158,15 @@ async def test_an_empty_batch_is_padded_by_reflection():
     )
 
 
+async def test_a_size_that_turns_out_to_be_zero():
+    await validate_numerical_output(
+        model=module(lambda x: torch.special.chebyshev_polynomial_t(x, x.round())),
+        x=torch.ones(0, 3, 4),
+        dynamic_shapes={"x": {1: Dim.AUTO, 2: Dim.AUTO}},
+        other_sizes=False,
+    )
+
+
 async def test_an_assumption_that_export_made_about_a_size_is_checked():
     model = module(lambda x: x + 1 if x.shape[0] % 2 == 0 else x - 1)
     options = {"model": model, "x": torch.ones(4), "dynamic_shapes": {"x": {0: Dim.AUTO}}}

@@ -32,6 +32,10 @@ def _simplify(op: ops.Op) -> Tensor | None:
     if not isinstance(op, RESHAPES):
         unchanged = isinstance(op, ops.Cast) or None not in result.shape
         return source if unchanged and source.spec == result else None
+    if isinstance(op, ops.Reshape):
+        shape = ops.literal_of(op.operands[1])
+        if shape is not None and 0 in shape:  # Folding can give that, and Core AI forbids it.
+            return b.reshape(source, shape.tolist())
     original = source
     while isinstance(inner := original.value.owner, RESHAPES) and not _same(original, result):
         original = Tensor(inner.operands[0])
