@@ -54,10 +54,10 @@ class _LookupWeight:
         self._data, self._table = to_device(rows.data), to_device(rows.table)
         self._blocks = rows.blocks
         self._steps = [(_STEPS[name], to_device(values)) for name, values in rows.steps]
-        self._lut = None if rows.lut is None else to_device(rows.lut)
+        self._lut: mx.array | None = None if rows.lut is None else to_device(rows.lut)
 
     def rows(self, chosen: Any) -> mx.array:
-        x = self._table[self._data[chosen]].reshape(self._blocks)
+        x: mx.array = self._table[self._data[chosen]].reshape(self._blocks)
         for step, values in self._steps:
             x = step(x, values[chosen])
         return x if self._lut is None else self._lut[x.astype(mx.int32)]
