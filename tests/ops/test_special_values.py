@@ -143,6 +143,11 @@ async def test_half_precision_does_not_overflow_where_pytorch_does_not(function)
     await validate_numerical_output(model=module(function), x=(torch.randn(2, 4096) * 300).half())
 
 
+async def test_nanmean_counts_more_elements_than_half_precision_holds():
+    x = torch.tensor([0.5, NAN, 0.25]).half().repeat(40_000)
+    await validate_numerical_output(model=module(lambda x: x.nanmean(0, keepdim=True)), x=x)
+
+
 async def test_half_precision_overflows_where_pytorch_does():
     model = module(lambda x: (x * x) / x)
     await validate_numerical_output(model=model, x=torch.tensor([300.0, 3.0]).half())
@@ -195,8 +200,8 @@ async def test_margin_losses_skip_nan_and_count_repeated_labels():
     )
 
 
-async def test_zeta_of_a_huge_exponent():
-    s, q = torch.tensor([INF, INF, 6e4]), torch.tensor([0.5, 1, 1])
+async def test_zeta_of_a_huge_or_nan_exponent():
+    s, q = torch.tensor([INF, INF, 6e4, NAN]), torch.tensor([0.5, 1, 1, 0])
     await validate_numerical_output(model=module(lambda s, q: torch.special.zeta(s, q)), s=s, q=q)
 
 
@@ -205,3 +210,52 @@ async def test_an_infinite_weight_of_a_transposed_convolution_reaches_only_its_o
     weight[0, 0, 0, 1] = INF
     model = module(lambda x, weight: F.conv_transpose2d(x, weight, stride=2))
     await validate_numerical_output(model=model, x=torch.ones(1, 1, 2, 2), weight=weight)
+
+
+@pytest.mark.parametrize("members", [[NAN] * 12, [0, -1, INF] + [NAN] * 9, [0.5] * 11 + [NAN]])
+async def test_isin_with_nan_among_many_members(members):
+    model = module(lambda x, y: (torch.isin(x, y), torch.isin(x[2], y, invert=True)))
+    await validate_numerical_output(model=model, x=VALUES[:9], y=torch.tensor(members))
+
+
+async def test_a_dilated_window_of_only_padding():
+    model = module(lambda x: [F.max_pool2d(y, 2, 1, 1, 2) for y in (x, x.relu())])
+    await validate_numerical_output(model=model, x=torch.ones(1, 2, 1, 3))
+
+
+async def test_a_fractional_pool_picks_the_last_nan():
+    def forward(x, shifts):
+        return torch.ops.aten.fractional_max_pool2d(x, [2, 2], [1, 1], shifts)
+
+    x = torch.tensor([[[[0, NAN], [NAN, 1]], [[0, 2], [2, 1]]]])
+    await validate_numerical_output(model=module(forward), x=x, shifts=torch.zeros(1, 2, 2))
+
+
+@pytest.mark.parametrize("size", [(1, 3), (1, 13)])
+async def test_an_antialiased_resize_keeps_an_infinity(size):
+    model = module(lambda x: F.interpolate(x, size, mode="bilinear", antialias=True))
+    await validate_numerical_output(model=model, x=torch.tensor([[[[1, 2, 3, 4, 5, 6, INF]]]]))
+
+
+async def test_incomplete_gammas_at_their_limits():
+    values = torch.tensor([NAN, INF, -1, 0, 2])
+    pairs = torch.cartesian_prod(values, values)
+    await validate_numerical_output(**each(torch, "igamma igammac"), xs=list(pairs.T))
+
+
+async def test_the_upper_incomplete_gamma_of_a_small_argument():
+    a, x = torch.cartesian_prod(torch.tensor([1e-4, 2e-3, 0.04]), torch.tensor([1e-3, 0.3, 1])).T
+    model = module(lambda a, x: torch.igammac(a, x) / a)
+    await validate_numerical_output(model=model, a=a, x=x)
+
+
+async def test_a_masked_index_counts_from_the_end():
+    model = module(lambda x, at: torch.ops.aten._unsafe_masked_index(x, at < 3, [at], 7))
+    await validate_numerical_output(model=model, x=VALUES[5:8], at=torch.tensor([-1, 0, 5, -9]))
+
+
+@pytest.mark.xfail_on_unit("neural_engine", reason="the position is beyond the range of fp16")
+async def test_a_bicubic_sample_far_outside_the_image():
+    model = module(lambda x, at: F.grid_sample(x, at, "bicubic", "border", align_corners=True))
+    at = torch.tensor([[[[0.5, 1e10], [-1e10, 0]]]])
+    await validate_numerical_output(model=model, x=torch.rand(1, 1, 3, 3), at=at)

@@ -41,9 +41,9 @@ def _taps(
     else:
         position = ((coordinate + 1) * length - 1) / 2
     if mode == _CUBIC:
-        places = [b.floor(position) + offset for offset in range(-1, 3)]
-        weights = [cubic(-0.75)(position - place) for place in places]
-        places = [_apply_padding(place, size, padding, corners) for place in places]
+        below, offsets = b.floor(position), range(-1, 3)
+        weights = [cubic(-0.75)(position - below - offset) for offset in offsets]
+        places = [_apply_padding(below + offset, size, padding, corners) for offset in offsets]
     else:
         position = b.widen(_apply_padding(position, size, padding, corners))
         below = b.floor(position)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from corelane.ir import builder as b
 from corelane.ir import dtypes
@@ -124,6 +125,18 @@ def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     axes = list(range(taken.ndim))
     new, kept = axes[: key.rank], axes[key.rank :]
     return b.transpose(taken, kept[: key.position] + new + kept[key.position :])
+
+
+@lowers(aten._unsafe_masked_index.default, promote="fill")
+def masked_index(x: Tensor, mask: Tensor, indices: Sequence[Tensor | None], fill: Tensor) -> Any:
+    """Unlike its kernel, torch's decomposition takes a negative index for 0."""
+    if x.spec.size == 0:
+        return NotImplemented
+    inside = [
+        i if i is None else b.clip(b.as_index(i), -length, length - 1)
+        for i, length in zip(indices, b.sizes(x), strict=False)
+    ]
+    return b.where(mask, index(x, inside), fill)
 
 
 @lowers(aten.repeat_interleave.Tensor)

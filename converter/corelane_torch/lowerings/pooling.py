@@ -87,12 +87,17 @@ def _largest_tap(x: Tensor, taps: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tens
         valid &= b.expand_dims(is_inside, others)
     flat, valid = (b.flatten(y, rank) for y in b.broadcast_arrays(b.where(valid, flat, 0), valid))
     values = b.where(valid, b.take(b.flatten(x, 2), flat, 2), dtypes.lowest(x.dtype))
-    largest = b.amax(values, -1, keepdims=True)
-    # torch reports the first largest element, or the last NaN.
-    is_nan = b.isnan(values)
-    first, last_nan = b.argmax(valid & (values == largest), -1), b.argmax(b.flip(is_nan, -1), -1)
+    return _largest_with_index(values, flat, valid)
+
+
+def _largest_with_index(
+    values: Tensor, indices: Tensor, valid: Tensor | bool = True
+) -> tuple[Tensor, Tensor]:
+    """Along the last axis. torch reports the first largest element, or the last NaN."""
+    largest, is_nan = b.amax(values, -1, keepdims=True), b.isnan(values)
+    first, last_nan = b.argmax((values == largest) & valid, -1), b.argmax(b.flip(is_nan, -1), -1)
     tap = b.where(b.any(is_nan, -1), b.size(values, -1) - 1 - last_nan, first)
-    index = b.take_along_axis(b.broadcast_to(flat, b.sizes(values)), tap[..., None], -1)
+    index = b.take_along_axis(b.broadcast_to(indices, b.sizes(values)), tap[..., None], -1)
     return b.squeeze(largest, -1), b.squeeze(index, -1)
 
 
@@ -178,9 +183,7 @@ def fractional_max_pool(
         flat = flat * length + b.expand_dims(taps, others)
     flat = b.flatten(flat, 2 + rank)
     values = b.take_along_axis(b.flatten(x, 2), b.flatten(flat, 2), 2)
-    values = b.reshape(values, b.sizes(flat))
-    best = b.argmax(values, -1, keepdims=True)
-    return b.take_along_axis(values, best, -1)[..., 0], b.take_along_axis(flat, best, -1)[..., 0]
+    return _largest_with_index(b.reshape(values, b.sizes(flat)), flat)
 
 
 def _lowering(pool: Callable[..., Any], rank: int) -> Callable[..., Any]:

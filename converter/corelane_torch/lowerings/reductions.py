@@ -27,6 +27,14 @@ def mean(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return b.mean(x, axes_of(x, dim), keepdims=keepdim)
 
 
+@lowers(aten.nanmean.default, promote="x", widen=True)
+def nanmean(x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    """torch's decomposition rounds the count to the dtype, where half precision overflows."""
+    is_number = x == x
+    count = sum_(is_number.astype(dtypes.int32), dim, keepdim).astype(x.dtype)
+    return sum_(b.where(is_number, x, 0), dim, keepdim) / count
+
+
 @lowers(aten.prod.default, aten.prod.dim_int, promote="x")
 def prod(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return b.prod(x, axes_of(x, dim), keepdims=keepdim)

@@ -107,6 +107,8 @@ class _Taps(NamedTuple):
     """The input elements that each output element reads. Both tensors are (outputs, taps)."""
 
     indices: Tensor
+    """An unused tap is one past the end, and reads 0: a weight of 0 would not hide inf or NaN."""
+
     weights: Tensor
     peak: Tensor
     """The largest weight, which decides the precision of a resize of bytes."""
@@ -141,8 +143,7 @@ def _antialias(weight: Callable[[Tensor], Tensor], radius: int) -> Callable[...,
         weights = b.where(indices < end, weight(distances), 0)
         total = b.sum(weights, 1, keepdims=True)
         weights /= b.where(total == 0, 1, total)
-        # Unused taps repeat a used one, so that a NaN spreads no further than in torch.
-        return _Taps(b.minimum(indices, end - 1), weights, b.amax(weights))
+        return _Taps(b.where(indices < end, indices, length), weights, b.amax(weights))
 
     def resize(x: Tensor, axis: int, count: Size, factor: float | None, corners: bool) -> Tensor:
         dtype = dtypes.float64 if x.dtype == dtypes.uint8 else x.dtype
@@ -159,7 +160,7 @@ def _filter(x: Tensor, axis: int, count: Size, make_taps: Callable[[], _Taps]) -
 
     def filtered() -> list[Tensor]:
         indices, weights, peak = make_taps()
-        values = b.take(x, indices, axis)
+        values = b.take(b.pad(x, [(0, 1)] + [(0, 0)] * (x.ndim - 1 - axis)), indices, axis)
         if x.dtype != dtypes.uint8:
             return [weighted_sum(values, weights)]
         # torch gives bytes fixed-point weights, with as many fraction bits as fit in an int16.

@@ -1,6 +1,7 @@
 """Sorting, order statistics, searching and counting. Sorts are stable, and NaN is the largest."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from corelane.ir.builder import Size, Tensor
 from corelane.ir.dtypes import DType
 from corelane_torch.lowerings.common import as_vector, like, not_negative
 from corelane_torch.lowerings.registry import aten, lowers
+
+_SEARCHED_LENGTH = 10
 
 
 @lowers(aten.sort.default, aten.sort.stable)
@@ -126,6 +129,17 @@ def searchsorted(
 @lowers(aten.bucketize.Tensor, aten.bucketize.Scalar, compare="x boundaries")
 def bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool, right: bool) -> Tensor:
     return searchsorted(boundaries, x, right=right)
+
+
+@lowers(aten.isin.Tensor_Tensor, aten.isin.Scalar_Tensor, compare="x members")
+def isin(x: Tensor, members: Tensor, *, assume_unique: bool, invert: bool) -> Any:
+    """torch's decomposition searches all but the shortest lists, and a NaN misleads its search."""
+    if x.dtype not in dtypes.FLOAT or members.spec.size in range(_SEARCHED_LENGTH):
+        return NotImplemented
+    ordered, _ = sort(b.flatten(members))
+    position = searchsorted(b.where(b.isnan(ordered), np.inf, ordered), x, right=False)
+    nearest = b.take(b.pad(ordered, [(0, 1)], value=np.nan), position, 0)
+    return nearest != x if invert else nearest == x
 
 
 @lowers(aten.bincount.default)

@@ -122,8 +122,8 @@ def zeta(s: Tensor, q: Tensor) -> Tensor:
     power = a**-s
     # For a huge `s`, the tail overflows where the power that it multiplies has vanished.
     total = b.where((power == 0) & (total > 0), total, total + tail * power)
-    result = b.where(_is_pole(q), np.inf, total)
-    return b.where(s == 1, np.inf, b.where(is_valid, result, np.nan))
+    is_infinite = (s == 1) | (_is_pole(q) & ~(s < 1))
+    return b.where(is_infinite, np.inf, b.where(is_valid, total, np.nan))
 
 
 @lowers(aten.polygamma.default, promote="x", widen=True)
@@ -131,6 +131,10 @@ def polygamma(n: int, x: Tensor) -> Tensor:
     if n == 0:
         return digamma(x)
     return zeta(b.asarray(n + 1, x.dtype), x) * float((-1) ** (n + 1) * math.factorial(n))
+
+
+_LGAMMA_NEAR_ONE = 0, -np.euler_gamma, math.pi**2 / 12, -0.40068563, math.pi**4 / 360, -0.20738555
+"""The Taylor series of `lgamma(1 + a)`. From the third on, term `k` is `zeta(k) * (-a)**k / k`."""
 
 
 def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
@@ -149,17 +153,24 @@ def _incomplete_gammas(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     b.require(finite < 1e7, "its first argument is too large")
     count = (40 + 6 * b.sqrt(b.amax(b.pad(b.flatten(finite), [(0, 1)])))).astype(dtypes.int32)
 
-    def add_term(done: Tensor, series: Tensor, fraction: Tensor) -> list[Tensor]:
+    def add_term(done: Tensor, series: Tensor, fraction: Tensor, rest: Tensor) -> list[Tensor]:
         k = (count - done).astype(x.dtype)
-        return [1 + x / (a + k) * series, k * ((k - a) / (x - a + (2 * k + 1) - fraction))]
+        fraction = k * ((k - a) / (x - a + (2 * k + 1) - fraction))
+        return [1 + x / (a + k) * series, fraction, -x / k * (1 / (a + k) + rest)]
 
-    series, fraction = b.for_each(count, add_term, [b.full_like(x, 1), b.full_like(x, 0)])
-    density, is_lower = _gamma_density(a, x), (x < a + 1) & (a > 0)
-    part = density * b.where(is_lower, series / a, 1 / (x - a + 1 - fraction))
-    part = b.where(b.isinf(a) | b.isinf(x) | (a == 0), 0, part)
-    is_valid = (a >= 0) & (x >= 0) & ((a != x) | (finite > 0))
-    part = b.where(is_valid, part, np.nan)
-    return b.where(is_lower, part, 1 - part), b.where(is_lower, 1 - part, part)
+    zeros = b.full_like(x, 0)
+    series, fraction, alternating = b.for_each(count, add_term, [zeros + 1, zeros, zeros])
+    # In torch, one argument at a limit decides the result, even if the other is NaN.
+    is_zero, is_one = (x == 0) | (a == np.inf), (x == np.inf) | ((a == 0) & (x >= 0))
+    is_lower = is_zero | ((x < a + 1) & ~is_one)
+    part = _gamma_density(a, x) * b.where(is_lower, series / a, 1 / (x - a + 1 - fraction))
+    part = b.where(is_zero | is_one, 0, part)
+    part = b.where((a < 0) | (x < 0) | (is_zero & is_one), np.nan, part)
+    # For a small `a` the lower function is nearly 1, so the upper one has a series of its own.
+    exponent = a * b.log(x) - polynomial(a, _LGAMMA_NEAR_ONE)
+    small = -b.expm1(exponent) - b.exp(exponent) * a * alternating
+    upper = b.where((a > 0) & (a < 0.05) & (x > 0), small, 1 - part)
+    return b.where(is_lower, part, 1 - part), b.where(is_lower, upper, part)
 
 
 lowers(aten.igamma.default, promote="a x", widen=True)(lambda a, x: _incomplete_gammas(a, x)[0])

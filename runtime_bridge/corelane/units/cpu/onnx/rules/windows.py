@@ -82,7 +82,9 @@ def max_pool(
     dilation: list[int],
     ceil_mode: bool,
 ) -> Any:
-    x, pads = _unpadded(g, x, dtypes.lowest(dtype_of(x)), limit=window)
+    # The kernel is wrong for a window of only padding, which a dilated one can be.
+    limit = [size if step == 1 else 1 for size, step in zip(window, dilation, strict=True)]
+    x, pads = _unpadded(g, x, dtypes.lowest(dtype_of(x)), limit)
     geometry: dict[str, Any] = {
         "kernel_shape": window,
         "strides": stride,
