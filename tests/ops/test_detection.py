@@ -6,7 +6,7 @@ from torch.export import Dim
 
 from corelane_testing import validate_numerical_output
 from tests.ops.vision_ops import ops
-from tests.support import converted_once, module
+from tests.support import convert, converted_once, module, results
 
 pytestmark = converted_once
 
@@ -51,3 +51,13 @@ async def test_deformable_convolution(masked):
         mask=torch.rand(2, 18, 3, 4),
         bias=torch.randn(4),
     )
+
+
+async def test_a_sample_outside_the_image_reads_no_pixel():
+    def forward(x, offsets):
+        one = torch.ones(1, 1, 1, 1)
+        return ops.deform_conv2d(x, one, offsets, one, one[0, 0, 0], 1, 1, 0, 0, 1, 1, 1, 1, False)
+
+    inputs = {"x": torch.full((1, 1, 1, 1), torch.inf), "offsets": torch.full((1, 2, 1, 1), 5.0)}
+    (result,) = (await results(convert(forward, *inputs.values()), inputs)).values()
+    assert result.item() == 1

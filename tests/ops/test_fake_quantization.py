@@ -57,6 +57,13 @@ async def test_codes(name, decomposed):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+async def test_half_of_a_tokens_peak_is_a_tie_that_rounds_as_in_torch(dtype):
+    x = (torch.rand(200, 1) * torch.tensor([1, -0.5])).to(dtype)
+    model = module(FORMS["symmetric per token"])
+    await validate_numerical_output(model=model, x=x, unit=WITHOUT_ROUNDING)
+
+
 @pytest.mark.parametrize("kind", ["activation", "weight"])
 @pytest.mark.parametrize("observes", [False, True])
 async def test_the_module_of_quantisation_aware_training(kind, observes):

@@ -61,6 +61,12 @@ async def test_layer(name):
     await validate_numerical_output(model=model.eval(), inputs=inputs, num_calls=2)
 
 
+async def test_a_half_precision_input_that_is_transposed_for_a_product_and_also_added():
+    """The pattern of an encoder layer, on which a rewrite of ONNX Runtime's crashed."""
+    model = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval().half()
+    await validate_numerical_output(model=model, src=torch.randn(2, 5, 8).half())
+
+
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int16, torch.uint8], ids=str)
 async def test_narrow_integers_wrap(dtype):
     def forward(x, y):

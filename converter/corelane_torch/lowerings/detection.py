@@ -44,20 +44,23 @@ def _bilinear(images: Tensor, image: Tensor, y: Tensor, x: Tensor) -> Tensor:
     The three coordinates broadcast, and the result has one more axis for the channels.
     """
 
-    def neighbours(position: Tensor, length: Size) -> list[tuple[Tensor, Tensor]]:
+    def neighbours(position: Tensor, length: Size) -> list[tuple[Tensor, Tensor, Tensor]]:
         taps = []
         for offset in (0, 1):
             index = b.floor(position) + offset
             is_inside = (index > -1) & (index < b.asarray(length, index.dtype))
             weight = b.where(is_inside, 1 - abs(position - index), 0)
-            taps.append((b.where(is_inside, index, 0).astype(dtypes.int32), weight))
+            taps.append((b.where(is_inside, index, 0).astype(dtypes.int32), weight, is_inside))
         return taps
 
-    corners = product(neighbours(y, b.size(images, 1)), neighbours(x, b.size(images, 2)))
-    terms = [
-        b.gather(images, [image, row, column]) * (row_weight * column_weight)[..., None]
-        for (row, row_weight), (column, column_weight) in corners
-    ]
+    terms = []
+    for corner in product(neighbours(y, b.size(images, 1)), neighbours(x, b.size(images, 2))):
+        (row, row_weight, has_row), (column, column_weight, has_column) = corner
+        # A weight of 0 would not hide inf or NaN.
+        values = b.where(
+            (has_row & has_column)[..., None], b.gather(images, [image, row, column]), 0
+        )
+        terms.append(values * (row_weight * column_weight)[..., None])
     return sum(terms[1:], terms[0])
 
 

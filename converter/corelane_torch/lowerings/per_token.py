@@ -1,6 +1,7 @@
 """PT2E's ops that quantise each token, a row of the last axis, with a range found at run time."""
 
 import numpy as np
+from torch.fx import Node
 
 from corelane.ir import builder as b
 from corelane.ir import dtypes
@@ -10,9 +11,10 @@ from corelane.ir.dtypes import DType
 from corelane_torch.lowerings.registry import lowers
 
 _LOW, _HIGH = -128, 127
+_SYMMETRIC = "quantized_decomposed.choose_qparams_per_token.default"
 
 
-@lowers("quantized_decomposed.choose_qparams_per_token.default")
+@lowers(_SYMMETRIC)
 def symmetric_parameters(x: Tensor, *, dtype: DType) -> list[Tensor]:
     current().narrowed = None  # torch only returns 64-bit types.
     peak = b.amax(abs(x), -1, keepdims=True)
@@ -40,8 +42,11 @@ def _wider(x: Tensor, scale: Tensor) -> DType:
 
 @lowers("quantized_decomposed.quantize_per_token.default")
 def quantize(
-    x: Tensor, scale: Tensor, zero: Tensor, low: int, high: int, *, dtype: DType
+    x: Tensor, scale: Tensor, zero: Tensor, low: int, high: int, *, dtype: DType, node: Node
 ) -> Tensor:
+    if _SYMMETRIC in (str(source.target) for source in node.all_input_nodes[1].all_input_nodes):
+        # Export says that this scale is float64, but torch computes with the dtype that it has.
+        scale = scale.astype(dtypes.float32 if x.dtype == dtypes.float16 else x.dtype)
     wide = _wider(x, scale)
     steps = x.astype(wide) * (1 / scale).astype(wide) + zero.astype(wide)
     return b.clip(b.rint(steps), low, high).astype(dtype)

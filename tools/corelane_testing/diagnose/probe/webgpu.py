@@ -22,7 +22,9 @@ def to_onnx_for_webgpu(module: Module, entry_point: str) -> bytes:
     for node in model.graph:
         attributes = {name: attribute.value for name, attribute in node.attributes.items()}
         if node.op_type == "FusedMatMul" and attributes == {"transB": 1}:
-            model.graph.insert_before(node, transpose := onnx.node("Transpose", node.inputs[1:]))
+            # Unlike Transpose, this needs no rank.
+            transpose = onnx.node("Einsum", node.inputs[1:], {"equation": "...ij->...ji"})
+            model.graph.insert_before(node, transpose)
             node.replace_input_with(1, transpose.outputs[0])
             node.domain, node.op_type = "", "MatMul"
             node.attributes.clear()

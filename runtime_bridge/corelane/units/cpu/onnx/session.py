@@ -34,6 +34,8 @@ DISABLED_OPTIMIZERS = [
     "MatMulScaleFusion",
     # Turns `1 / y * z` into `z / y`, which rounds otherwise, and is wrong for integers.
     "DivMulFusion",
+    # Corrupts the graph if a cast follows the transpose, and a later pass then crashes.
+    "MatmulTransposeFusion",
     # Its kernel is slower than the sum and the norm apart.
     "SkipLayerNormFusion",
 ]

@@ -106,9 +106,10 @@ def power(g: Subgraph, x: Value, y: Value) -> Any:
 
 @rule(ops.Matmul)
 def matmul(g: Subgraph, x: Value, y: Value) -> Any:
-    transpose = g.fusable(1, ops.Transpose)
-    if transpose and setting(transpose, "permutation") == [1, 0] and dtype_of(x) == dtypes.float32:
-        # Left to itself, ONNX Runtime would store a transposed copy of the weight.
-        weight = g.cast(g.value(transpose.operands[0]), dtype_of(x))
-        return g("FusedMatMul", x, weight, transB=1, domain="com.microsoft")
+    transpose, (*batch, rows, columns) = g.fusable(1, ops.Transpose), range(len(g.shape(1)))
+    is_swap = transpose and setting(transpose, "permutation") == [*batch, columns, rows]
+    if transpose and is_swap and dtype_of(x) == dtypes.float32:
+        # Left to itself, ONNX Runtime would make a transposed copy of a weight or a cache.
+        source = g.cast(g.value(transpose.operands[0]), dtype_of(x))
+        return g("FusedMatMul", x, source, transB=1, domain="com.microsoft")
     return g("MatMul", x, y)
