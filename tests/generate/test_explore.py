@@ -140,6 +140,19 @@ def test_fp16s_limits_are_no_alarm_but_an_overflow_within_them_is():
     assert "got inf" in str(error)
 
 
+@pytest.mark.slow
+@pytest.mark.control_flow
+def test_an_input_on_which_a_loop_never_ends_is_set_aside():
+    def double(x):
+        return torch.while_loop(lambda y: y.abs().sum() < 50, lambda y: (y * 2,), (x.clone(),))
+
+    found = explore(
+        lambda x: torch.cond(x[0, 0] < 9, double, lambda x: (-x,), (x,)), (X,), **BRIEFLY
+    )
+    assert found.set_aside["a loop does not end in PyTorch"]
+    assert found.compared.total() > 30
+
+
 def test_examples_where_pytorch_is_wrong_are_set_aside_and_counted():
     """PyTorch's own `(x + 1) - 1` loses a tiny `x`, which this lowering of it keeps."""
     planted = Planted(

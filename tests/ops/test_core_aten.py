@@ -89,3 +89,11 @@ def of_group_norm(x):
 )
 async def test_other_core_ops(function):
     await validate_numerical_output(model=module(function), x=torch.randn(2, 4, 6, 7))
+
+
+async def test_a_gradient_that_is_not_finite_reaches_only_its_own_window():
+    model = module(
+        lambda g, x: aten.avg_pool2d_backward(g, x, [1, 2], [1, 1], [0, 0], False, True, None)
+    )
+    gradient = torch.tensor([[[torch.inf, -torch.inf, 1, 2, torch.nan, 3], [1, 2, 3, 4, 5, 6]]])
+    await validate_numerical_output(model=model, g=gradient, x=torch.zeros(1, 2, 7))

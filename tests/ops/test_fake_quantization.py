@@ -64,6 +64,13 @@ async def test_half_of_a_tokens_peak_is_a_tie_that_rounds_as_in_torch(dtype):
     await validate_numerical_output(model=model, x=x, unit=WITHOUT_ROUNDING)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+async def test_the_scale_of_a_tensor_is_rounded_to_its_dtype(dtype):
+    model = module(lambda x: PT2E.choose_qparams.tensor(x, -128, 127, 1e-7, torch.int8))
+    x = torch.tensor([-0.3, 1.7]).to(dtype)
+    await validate_numerical_output(model=model, x=x, atol=0, rtol=1e-6, unit=WITHOUT_ROUNDING)
+
+
 @pytest.mark.parametrize("kind", ["activation", "weight"])
 @pytest.mark.parametrize("observes", [False, True])
 async def test_the_module_of_quantisation_aware_training(kind, observes):

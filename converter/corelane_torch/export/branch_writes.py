@@ -20,17 +20,18 @@ from corelane_torch.fx_nodes import example_of, location_of, subgraphs
 _COND, _WHILE = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 
 
+def refuse_loop_writes(program: ExportedProgram) -> None:
+    """Raise `ConversionError` for a `while_loop` that writes to one of its operands."""
+    for loop in filter(_written_operands, _calls_of(_WHILE, program)):
+        raise ConversionError(
+            f"the while_loop at {location_of(loop, Location())} writes to a buffer or an "
+            "input: carry the value through the loop, and write it afterwards"
+        )
+
+
 def without_branch_writes(program: ExportedProgram) -> ExportedProgram:
-    """The program with no `cond` that writes to one of its operands. Such a loop is refused."""
-    modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
-    for module in modules:
-        for loop in module.graph.find_nodes(op="call_function", target=_WHILE):
-            if _written_operands(loop):
-                raise ConversionError(
-                    f"the while_loop at {location_of(loop, Location())} writes to a buffer or an "
-                    "input: carry the value through the loop, and write it afterwards"
-                )
-    if not any(_written_operands(node) for module in modules for node in _conds(module)):
+    """The program with no `cond` that writes to one of its operands."""
+    if not any(map(_written_operands, _calls_of(_COND, program))):
         return program
     rewritten = copy.copy(program)
     rewritten._graph_module = _rewritten(program.graph_module)
@@ -48,8 +49,9 @@ def editable_copy(module: GraphModule) -> GraphModule:
     return result
 
 
-def _conds(module: GraphModule) -> list[Node]:
-    return list(module.graph.find_nodes(op="call_function", target=_COND))
+def _calls_of(op: object, program: ExportedProgram) -> list[Node]:
+    modules = (m for m in program.graph_module.modules() if isinstance(m, GraphModule))
+    return [node for m in modules for node in m.graph.find_nodes(op="call_function", target=op)]
 
 
 def _memory(node: Node) -> object:
@@ -70,14 +72,14 @@ def _written_operands(cond: Node) -> list[int]:
 
 def _rewritten(original: GraphModule) -> GraphModule:
     module = editable_copy(original)
-    for cond in _conds(module):
+    for cond in module.graph.find_nodes(op="call_function", target=_COND):
         for name, branch in subgraphs(cond).items():
             setattr(module, str(name.target), _rewritten(branch))
         written = _written_operands(cond)
         for branch in subgraphs(cond).values():
             _return_copies(branch, written)
         for position in written:
-            _copy_back(cond, cond.args[3][position])  # type: ignore[arg-type, index]
+            _copy_back(cond, cond.args[3][position])
     module.recompile()
     return module
 

@@ -11,7 +11,11 @@ from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from corelane.errors import ConversionError, first_line
-from corelane_torch.export.branch_writes import editable_copy, without_branch_writes
+from corelane_torch.export.branch_writes import (
+    editable_copy,
+    refuse_loop_writes,
+    without_branch_writes,
+)
 from corelane_torch.export.in_place import aten, is_in_place, without_in_place_ops
 from corelane_torch.export.shape_rules import general_shape_rules
 from corelane_torch.fx_nodes import example_of
@@ -29,6 +33,7 @@ def functionalize(program: ExportedProgram, lowered: Container[Any]) -> Exported
 
     The graph is edited directly where possible, and is otherwise retraced, which is much slower.
     """
+    refuse_loop_writes(program)
     program = without_branch_writes(program)
     modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
     found = [n for module in modules for n in module.graph.nodes if _needs_rewriting(n, lowered)]

@@ -3,17 +3,15 @@
 The generator is written again here, in NumPy, so that a test checks the IR's against it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch._ops import HigherOrderOperator
-from torch.fx import GraphModule
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map
+from torch._ops import OpOverload
 
 from corelane.ir.dtypes import Array
+from corelane_torch.export.eager_mode import EagerMode
 from corelane_torch.export.random_ops import DEFINITIONS, aten, draw_floats, draw_integers
 
 _FUNCTIONAL_FORMS = {
@@ -41,31 +39,21 @@ def threefry(key: Sequence[int], x: Array, y: Array) -> tuple[Array, Array]:
     return x, y
 
 
-class SameNoise(TorchDispatchMode):
+class SameNoise(EagerMode):
     """In this context, torch's random ops draw as a program with this `random_state` does.
 
     `state` is advanced as the program advances it, and the context can be entered again.
     """
 
-    supports_higher_order_operators = True
-
     def __init__(self, state: Array) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.state = np.array(state, np.int32)
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Let `torch.cond` and its kin trace their functions, which they do even when eager."""
-        return True
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def run_op(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if op is draw_floats:
             return self._floats(*args)
         if op is draw_integers:
             return self._integers(*args)
-        if isinstance(op, HigherOrderOperator):
-            return op(*tree_map(self._inside, args), **kwargs)
         if op in (aten.rrelu_with_noise.default, aten.rrelu_with_noise_.default):
             with self:
                 result, _ = aten.rrelu_with_noise_functional(*args, **kwargs)
@@ -75,15 +63,6 @@ class SameNoise(TorchDispatchMode):
                 result = definition(*args, **kwargs)
             return args[0].copy_(result) if op in _FUNCTIONAL_FORMS else result
         return op(*args, **kwargs)
-
-    def _inside(self, argument: Any) -> Any:
-        """A higher-order op runs outside this context, so its functions enter it again."""
-
-        def call(*args: Any) -> Any:
-            with self:
-                return argument(*args)
-
-        return call if isinstance(argument, GraphModule) else argument
 
     def _draw(self, size: Sequence[int]) -> Array:
         """64 random bits for each element."""

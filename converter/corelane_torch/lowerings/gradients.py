@@ -1,5 +1,6 @@
 """The backward ops of Core ATen that torch cannot decompose."""
 
+import math
 from collections.abc import Sequence
 
 from corelane.ir import builder as b
@@ -60,7 +61,17 @@ def _spread(shares: Tensor, x: Tensor, bounds: Sequence[tuple[Tensor, Tensor]]) 
         ((start[:, None] <= here) & (here < end[:, None])).astype(shares.dtype)
         for (start, end), here in zip(bounds, positions, strict=True)
     )
-    return b.swapaxes(rows, 0, 1) @ shares @ columns
+
+    def spread(values: Tensor) -> Tensor:
+        return b.swapaxes(rows, 0, 1) @ values.astype(shares.dtype) @ columns
+
+    # In a product with the zeros above, inf and NaN would reach every element.
+    total = spread(b.where(abs(shares) < math.inf, shares, 0))
+    for sign in (1, -1):
+        total += b.where(
+            spread(~(shares * sign < math.inf)) > 0, sign * math.inf, b.full_like(total, 0)
+        )
+    return total
 
 
 @lowers(aten.avg_pool2d_backward.default, promote="gradient", widen=True)

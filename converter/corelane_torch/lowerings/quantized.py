@@ -255,10 +255,13 @@ def _groups(x: Tensor, group: int) -> list[int]:
 @lowers("quantized_decomposed.choose_qparams.tensor")
 def choose_qparams(x: Tensor, low: int, high: int, eps: float, *, dtype: DType) -> list[Tensor]:
     """The scale and zero point of the smallest range that contains 0 and all of the values."""
-    current().narrowed = None  # torch computes in float32, and only returns 64-bit types.
-    flat = b.flatten(x.astype(dtypes.float32), 0)
+    current().narrowed = None  # torch only returns 64-bit types.
+    flat = b.flatten(x, 0)
     smallest = b.minimum(b.amin(flat, 0, keepdims=True), 0)
-    scale = b.maximum((b.maximum(b.amax(flat, 0, keepdims=True), 0) - smallest) / (high - low), eps)
+    extent = b.maximum(b.amax(flat, 0, keepdims=True), 0) - smallest
+    # torch rounds this step to the input's dtype, and takes the later ones in float32.
+    scale = b.maximum(b.widen((b.widen(extent) / (high - low)).astype(x.dtype)), eps)
+    smallest = b.widen(smallest)
     return [
         scale.astype(dtype),
         b.clip(low - b.rint(smallest / scale), low, high).astype(dtypes.int32),

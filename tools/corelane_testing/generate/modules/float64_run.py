@@ -1,13 +1,15 @@
 """Run PyTorch in float64, with or without noise that stands for rounding."""
 
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from corelane_testing.generate.modules.unspecified import why_unspecified
+from corelane_testing.generate.modules.bounded_loops import BoundedLoops
+from corelane_testing.generate.modules.unspecified import NORMWISE, why_unspecified
 
 _WIDER = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64)
 _WIDER[torch.complex64] = torch.complex128
@@ -20,17 +22,24 @@ def widen(value: Any) -> Any:
     return _WIDER.get(value, value) if isinstance(value, torch.dtype) else value
 
 
-class InFloat64(TorchDispatchMode):
+def _makes_default_floats(op: OpOverload, result: Any) -> bool:
+    """Whether the op computes float32 from numbers alone, as `hann_window` does."""
+    types = {argument.name: str(argument.type) for argument in op._schema.arguments}
+    is_factory = "dtype" in types and not any("Tensor" in name for name in types.values())
+    is_random = torch.Tag.nondeterministic_seeded in op.tags
+    return is_factory and not is_random and result.dtype == torch.float32
+
+
+class InFloat64(BoundedLoops):
     """Makes every op compute in float64, whatever dtypes the model's code names.
 
     Each new float is then multiplied by `1 + noise * n`, where `n` is normal. One `seed` gives the
-    same `n` for any `noise`.
+    same `n` for any `noise`. `coarsest` is the least precise of the model's own dtypes.
     """
 
-    supports_higher_order_operators = True
-
-    def __init__(self, noise: float = 0, seed: int = 0) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+    def __init__(self, coarsest: torch.dtype, noise: float = 0, seed: int = 0) -> None:
+        super().__init__()
+        self._coarsest = coarsest
         self._noise, self._generator = noise, torch.Generator().manual_seed(seed)
         self.unspecified: str | None = None
         """Why the run was stopped, if it has no single right answer."""
@@ -38,23 +47,32 @@ class InFloat64(TorchDispatchMode):
         self.peak = 0.0
         """The largest finite magnitude among the ops' float results."""
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not isinstance(func, OpOverload) or func.is_view:
-            return func(*args, **kwargs or {})
-        if not self._noise and (reason := why_unspecified(func, args, kwargs or {})):
+    def run_op(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Run the op in float64, or raise `ValueError` if its result is not specified."""
+        if op.is_view:
+            return op(*args, **kwargs)
+        if not self._noise and (reason := why_unspecified(op, args, kwargs, self._coarsest)):
             self.unspecified = reason
             raise ValueError(reason)
-        if func._schema.is_mutable:
-            return func(*args, **kwargs or {})
-        results = tree_map(widen, func(*tree_map(widen, args), **tree_map(widen, kwargs or {})))
+        if op._schema.is_mutable:
+            return op(*args, **kwargs)
+        results = op(*tree_map(widen, args), **tree_map(widen, kwargs))
+        if _makes_default_floats(op, results):
+            results = op(*args, **{**kwargs, "dtype": torch.float64})
+        results = tree_map(widen, results)
         for x in () if self._noise else tree_leaves(results):
-            if isinstance(x, torch.Tensor) and x.is_floating_point() and x.numel():
+            if isinstance(x, torch.Tensor) and x.dtype == torch.float64 and x.numel():
                 self.peak = max(self.peak, x.nan_to_num(0, 0, 0).abs().max().item())
-        return tree_map_only(torch.Tensor, self.perturb, results)
+        perturb = partial(self.perturb, is_normwise=op.overloadpacket in NORMWISE)
+        return tree_map_only(torch.Tensor, perturb, results)
 
-    def perturb(self, x: torch.Tensor) -> torch.Tensor:
+    def rounded_again(self, x: torch.Tensor) -> torch.Tensor:
+        """`x` with the noise of one rounding, in its own dtype."""
+        return self.perturb(widen(x)).to(x.dtype)
+
+    def perturb(self, x: torch.Tensor, *, is_normwise: bool = False) -> torch.Tensor:
         """`x` with the noise of one rounding, and with the same strides."""
-        if not (self._noise and (x.is_floating_point() or x.is_complex())):
+        if not (self._noise and x.numel() and x.dtype in _WIDER.values()):
             return x
-        normal = torch.randn(x.shape, generator=self._generator, dtype=x.dtype)
-        return x.clone().mul_(1 + self._noise * normal)
+        noise = self._noise * torch.randn(x.shape, generator=self._generator, dtype=x.dtype)
+        return x.clone().add_(noise * x.abs().max()) if is_normwise else x.clone().mul_(1 + noise)

@@ -120,6 +120,8 @@ class InputBuilder:
         return with_tensors(call, tensors)
 
     def _narrow(self, dtype: DType) -> DType:
+        if dtype in dtypes.FLOAT8:
+            return dtypes.float16  # Its values are rounded when they become a tensor.
         return (
             dtypes.NARROWED[dtype]
             if dtype in dtypes.NARROWED and dtype not in self._taken

@@ -1,15 +1,18 @@
 """Run calls in PyTorch and on a unit, and decide whether a difference is the unit's fault."""
 
 import copy
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from typing import cast
 
 import ml_dtypes
 import numpy as np
 import torch
+from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
 from corelane.errors import CorelaneError, InputError
@@ -19,7 +22,9 @@ from corelane.runtime import AIModel
 from corelane.units import load_unit
 from corelane_testing.compare.comparison import is_all_nan, is_inexact
 from corelane_testing.compare.rules import FP16_UNIT
+from corelane_testing.generate.modules.bounded_loops import BoundedLoops
 from corelane_testing.generate.modules.float64_run import InFloat64, widen
+from corelane_testing.generate.modules.tensors import map_tensors
 from corelane_testing.generate.modules.unspecified import FATAL
 from corelane_testing.generate.rounding import (
     MARGIN,
@@ -52,7 +57,7 @@ _FAINT = 1e-3
 """The noise of a trial's baseline, as a fraction of the trial's own."""
 
 _TRIALS = 12
-_FP16_MAX = 65_504
+_LOOP = re.compile("while_loop")
 
 
 class Judge(OpTest):
@@ -65,9 +70,11 @@ class Judge(OpTest):
 
     def verdict(self, calls: Sequence[Call], unit: str) -> Verdict:
         """Make the calls from the initial state, up to the first that PyTorch refuses."""
-        if self._has_fatal_op and (unspecified := self._unspecified(calls)):
+        if self._has_op(FATAL) and (unspecified := self._unspecified(calls)):
             return unspecified
-        if not (expected := _record(self._recorder, calls)):
+        if (expected := self._record(calls)) is None:
+            return SetAside("a loop does not end in PyTorch")
+        if not expected:
             return SetAside("PyTorch raises an error")
         replay = replace(self._loaded(unit), recording=replace(self.recording, calls=expected))
         error = None
@@ -89,6 +96,12 @@ class Judge(OpTest):
         results = [x for call in expected for x in results_of(call).values()]
         return SetAside("PyTorch gives only NaN") if all(map(is_all_nan, results)) else None
 
+    def _record(self, calls: Sequence[Call]) -> list[RecordedCall] | None:
+        """PyTorch's results in the model's own dtypes, or `None` if a loop does not end."""
+        loops = BoundedLoops() if self._has_op(_LOOP) else None
+        recorded = _record(self._recorder, calls, loops)
+        return None if loops and loops.was_stopped else recorded
+
     def _judge_error(
         self, error: CorelaneError, calls: Sequence[Call], call: RecordedCall, unit: str
     ) -> Verdict:
@@ -102,26 +115,27 @@ class Judge(OpTest):
         return Wrong(f"on {unit}, {when}: {error}", type(error).__name__, len(calls))
 
     def _unspecified(self, calls: Sequence[Call]) -> SetAside | None:
-        self._in_float64(calls, run := InFloat64())
+        self._in_float64(calls, run := InFloat64(self._coarsest))
         return SetAside(run.unspecified) if run.unspecified else None
 
     def _judge_mismatch(
         self, calls: Sequence[Call], expected: Sequence[RecordedCall], actual: Tensors, unit: str
     ) -> Verdict:
-        wanted, run = results_of(expected[-1]), InFloat64()
+        wanted, run = results_of(expected[-1]), InFloat64(self._coarsest)
         precise = self._in_float64(calls, run)
         if run.unspecified:
             return SetAside(run.unspecified)
-        if unit == FP16_UNIT and run.peak > _FP16_MAX:
+        if unit == FP16_UNIT and run.peak > torch.finfo(torch.float16).max:
             return SetAside("a value is too large for fp16")
         if precise is None:
-            problem = first_problem(wanted, actual, self._tolerance, unit)
+            estimates = self._errors_from_inputs(calls, wanted)
+            problem = beyond_rounding(wanted, actual, wanted, estimates, self._tolerance, unit)
         else:
             dtype = coarsest(self._dtypes, unit)
             errors = [{k: error_of(x, precise[k]) for k, x in wanted.items()}]
             if not beyond_rounding(wanted, actual, precise, errors, self._tolerance, unit):
                 return SetAside("PyTorch is no closer to its float64 result")
-            estimates = self._errors(calls, expected, errors[0], dtype)
+            estimates = self._errors(calls, expected, actual, errors[0], dtype)
             problem = beyond_rounding(wanted, actual, precise, estimates, self._tolerance, unit)
         if not problem:
             return SetAside("rounding explains the difference")
@@ -129,24 +143,55 @@ class Judge(OpTest):
         return Wrong(f"on {unit}, {when}: {problem}", call=len(calls))
 
     def _errors(
-        self, calls: Sequence[Call], expected: Sequence[RecordedCall], own: Tensors, dtype: DType
+        self,
+        calls: Sequence[Call],
+        expected: Sequence[RecordedCall],
+        actual: Tensors,
+        own: Tensors,
+        dtype: DType,
     ) -> Iterator[Tensors]:
         """Estimates of the rounding error to expect in each element, cheapest first."""
         floor, wanted = _negligible(expected, dtype), results_of(expected[-1])
-        given = [*_float_inputs(expected), *filter(is_inexact, expected[0].given_state.values())]
-        if any(np.isinf(x).any() for x in given) and not any(np.isnan(x).any() for x in given):
-            # Such a NaN is `inf - inf` or `0 * inf` in PyTorch's formula, which another may avoid.
-            yield {key: np.where(x != x, np.inf, -1) for key, x in wanted.items()}
         yield {k: x + floor * is_inexact(wanted[k]) for k, x in own.items()}
+        if avoidable := self._nans_from_infinities(calls, expected):
+            yield {key: np.where(x, np.inf, -1) for key, x in avoidable.items()}
         # A trial is compared with a fainter one, and not with the exact run. At a tie or a jump,
         # both are on the same side, so a wrong rule for ties is not excused.
         noise = max(epsilon(dtype), 1e-12)
         for seed in range(_TRIALS):
-            loud, faint = (
-                self._in_float64(calls, InFloat64(size, seed)) for size in (noise, noise * _FAINT)
-            )
+            modes = (InFloat64(self._coarsest, size, seed) for size in (noise, noise * _FAINT))
+            loud, faint = (self._in_float64(calls, mode) for mode in modes)
             if loud and faint:
                 yield {key: distance(x, faint[key]) for key, x in loud.items()}
+                yield {key: _at_a_pole(x, actual[key], loud[key]) for key, x in wanted.items()}
+
+    def _errors_from_inputs(self, calls: Sequence[Call], wanted: Tensors) -> Iterator[Tensors]:
+        """For a model that does not run in float64: the effect of rounding its inputs otherwise."""
+        for seed in range(_TRIALS):
+            mode = InFloat64(self._coarsest, torch.finfo(self._coarsest).eps, seed)
+            trial = self._record([map_tensors(call, mode.rounded_again) for call in calls]) or []
+            if len(trial) == len(calls):
+                yield {key: distance(x, wanted[key]) for key, x in results_of(trial[-1]).items()}
+
+    def _nans_from_infinities(
+        self, calls: Sequence[Call], expected: Sequence[RecordedCall]
+    ) -> Tensors | None:
+        """Where PyTorch's formula has `inf - inf` or `0 * inf`, which another may avoid.
+
+        Those are the results that stay NaN when the NaNs in the inputs are replaced.
+        """
+        states = list(filter(is_inexact, expected[0].given_state.values()))
+        has_infinity = any(np.isinf(x).any() for x in (*_float_inputs(expected), *states))
+        if not has_infinity or any(np.isnan(x).any() for x in states):
+            return None
+        replaced = [map_tensors(call, lambda x: x.masked_fill(x.isnan(), 1)) for call in calls]
+        if len(recorded := self._record(replaced) or []) < len(calls):
+            return None
+        without = results_of(recorded[-1])
+        return {
+            key: (x != x) & (without[key].shape == x.shape and without[key] != without[key])
+            for key, x in results_of(expected[-1]).items()
+        }
 
     def _in_float64(self, calls: Sequence[Call], mode: InFloat64) -> Tensors | None:
         """The results of the last call, or `None` if the model does not run in float64."""
@@ -187,11 +232,23 @@ class Judge(OpTest):
         modules = {name: x.double() for name, x in copy.deepcopy(self._modules).items()}
         return Recorder(self._converter, self.program, modules)
 
+    @property
+    def needs_checked_inputs(self) -> bool:
+        """Whether PyTorch may crash or hang on an input that `verdict` would set aside."""
+        return self._has_op(FATAL) or self._has_op(_LOOP)
+
+    def _has_op(self, pattern: re.Pattern[str]) -> bool:
+        return bool(pattern.search(self._op_names))
+
     @cached_property
-    def _has_fatal_op(self) -> bool:
-        return any(
-            FATAL in str(node.target) for x in self.exported.values() for node in x.graph.nodes
-        )
+    def _op_names(self) -> str:
+        modules = (m for x in self.exported.values() for m in x.graph_module.modules())
+        nodes = (node for m in modules if isinstance(m, GraphModule) for node in m.graph.nodes)
+        return " ".join({str(node.target) for node in nodes if node.op == "call_function"})
+
+    @cached_property
+    def _coarsest(self) -> torch.dtype:
+        return cast(torch.dtype, getattr(torch, coarsest(self._dtypes, "").name))
 
     @cached_property
     def _dtypes(self) -> set[DType]:
@@ -200,7 +257,7 @@ class Judge(OpTest):
 
 
 def _record(
-    recorder: Recorder, calls: Sequence[Call], mode: InFloat64 | None = None
+    recorder: Recorder, calls: Sequence[Call], mode: BoundedLoops | None = None
 ) -> list[RecordedCall]:
     """PyTorch's results from the initial state, for the calls before the first that raises."""
     first, *rest = (EagerCall(c.entry_point, *as_arguments(clone_tensors(c.inputs))) for c in calls)
@@ -210,6 +267,16 @@ def _record(
             recorded.append(start)
             recorded.extend(islice(recorder.run(rest), len(rest)))
     return recorded
+
+
+def _at_a_pole(expected: Array, actual: Array, trial: Array) -> Array:
+    """An infinite error where rounding decides whether a result is NaN, as in `rsqrt(x - y)`."""
+    is_open = expected.shape == actual.shape == trial.shape and np.where(
+        np.isnan(expected),
+        ~np.isnan(trial),
+        np.isinf(expected) & np.isnan(actual) & np.isnan(trial),
+    )
+    return np.where(is_open, np.inf, np.full(expected.shape, -1))
 
 
 def _float_inputs(calls: Sequence[RecordedCall]) -> list[Array]:

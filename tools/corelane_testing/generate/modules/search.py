@@ -67,6 +67,8 @@ class Search:
     def static_sizes(self) -> Iterator[Example]:
         """A few other shapes, each converted anew: a lowering may treat static sizes apart."""
         for size in () if self.variant.has_declared_sizes else _STATIC_SIZES:
+            if not size and self.builder.given.needs_checked_inputs:
+                continue  # Exporting calls the model, before the judge can check the input.
             for name in self.variant.examples:
                 extents = self._extents(name)
                 groups = [group for group in symbol_groups(extents) if _is_whole(group, extents)]

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch.utils._pytree import tree_leaves
 
+from corelane.runtime.ndarray import to_numpy
 from corelane_testing.generate.modules.inputs import InputBuilder
 from corelane_testing.generate.modules.tensors import Example, tensors_of, with_tensors
 from corelane_testing.generate.modules.variants import Variant, symbol_groups
@@ -118,7 +119,7 @@ class Shrinker:
             changed = flat.clone()
             changed[run] = simpler
             x = changed.view(tensors[position].shape)
-            if torch.equal(changed.view(torch.uint8), flat.contiguous().view(torch.uint8)):
+            if to_numpy(changed).tobytes() == to_numpy(flat).tobytes():
                 return rank < 2
             if self.builder.is_allowed(calls[number], position, x):
                 call = with_tensors(

@@ -1,7 +1,7 @@
 """The interpreter with noise for rounding, to show how far right answers can differ."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +17,7 @@ from corelane.reference.kernels import KERNELS
 from corelane.units.neural_engine.rounding import to_half
 from corelane_testing.compare.comparison import is_inexact
 from corelane_testing.compare.rules import FP16_UNIT
+from corelane_testing.generate.programs import accumulation
 from corelane_testing.generate.programs.case import Case
 from corelane_testing.generate.rounding import MARGIN, Tensors, coarsest, epsilon, error_of
 
@@ -30,10 +31,10 @@ _EXACT = (
 _ROUNDED_ONCE = ops.Add, ops.Sub, ops.Mul
 """Ops that get noise only in the elements that they had to round."""
 
-_SUMS = ops.Matmul, ops.Conv, ops.ConvTranspose, ops.ReduceSum, ops.ReduceMean, ops.SumPool
-_NOISY_SHARES = 0, *(1, 0.5, 1, 0.25) * 25
-"""For each trial, the share of the ops that get noise. A unit computes many ops exactly, and noise
-in all of them can carry a result far from both its own and the interpreter's."""
+_TRIALS = (0, False), (0, True), *((1, False), (0.5, False), (1, False), (0.25, True)) * 25
+"""For each trial, the share of the ops that get noise, and whether sums and products have float64
+accumulators. A unit computes many ops exactly, or better than the interpreter, and noise in all of
+them can carry a result far from both its own and the interpreter's."""
 
 _NARROW_FLOATS = dtypes.FLOAT - {dtypes.float64}
 
@@ -60,7 +61,7 @@ def _trials(case: Case, unit: str) -> Iterator[Tensors | None]:
         lambda op: noise.around(op, reference_step(module, op)), module.constant_value
     )
     plan = Plan(block, planner, module.constant_value)
-    for noise.share in _NOISY_SHARES:
+    for noise.share, noise.is_precise in _TRIALS:
         try:
             with np.errstate(all="ignore"):
                 arrays = plan(Call(), *(given[name] for name in graph.header.argument_names))
@@ -68,10 +69,6 @@ def _trials(case: Case, unit: str) -> Iterator[Tensors | None]:
         except ExecutionError:
             results = None
         yield results
-
-
-def _zero_where(condition: Array, x: Array) -> Array:
-    return np.where(condition, np.zeros_like(x), x)
 
 
 def _error_floor(op: ops.Op, x: Array) -> Array:
@@ -85,53 +82,16 @@ def _error_floor(op: ops.Op, x: Array) -> Array:
     return np.asarray(np.minimum(np.abs(x).astype(np.float64), limit) * finer)
 
 
-def _accumulation(op: ops.Op) -> str | None:
-    """Whether the op takes a "sum" or a "product" of many terms, in an order that is open."""
-    if isinstance(op, ops.Scan):
-        return op.mode if op.mode in ("sum", "product") else None
-    return (
-        "product" if isinstance(op, ops.ReduceProduct) else "sum" if isinstance(op, _SUMS) else None
-    )
-
-
-def _terms(op: ops.Op, operands: Sequence[Array], result: Array) -> int:
-    """About how many terms there are in each element of an accumulation."""
-    x, *others = operands
-    if isinstance(op, ops.Matmul):
-        return int(x.shape[-1])
-    if isinstance(op, ops.Scan):
-        return int(x.shape[others[0].item()])
-    if isinstance(op, ops.Conv | ops.ConvTranspose):
-        return math.prod(others[0].shape[1:])
-    return x.size // max(result.size, 1)
-
-
-def _may_leave_the_range(op: ops.Op, step: Step, call: Call, operands: Sequence[Array]) -> Array:
-    """Where a partial result overflows in some order of the terms, or a product's underflows."""
-
-    def on(bound: Callable[[Array], Array]) -> Array:
-        finite = (_zero_where(~np.isfinite(x), x) for x in operands)
-        return step.run(call, *(bound(x).astype(x.dtype) if is_inexact(x) else x for x in finite))[
-            0
-        ]
-
-    if _accumulation(op) == "sum":
-        return ~np.isfinite(on(np.abs))
-    largest = on(lambda x: np.maximum(np.abs(x), 1))
-    smallest = on(lambda x: np.where(x == 0, 1, np.minimum(np.abs(x), 1)))
-    is_tiny = np.abs(smallest) < ml_dtypes.finfo(smallest.dtype).smallest_normal
-    return np.asarray(~np.isfinite(largest) | is_tiny)
-
-
 class _Noise:
     def __init__(self, unit: str) -> None:
         self._unit, self._random = unit, np.random.default_rng(0)
-        self.share = 1.0
+        self.share, self.is_precise = 1.0, False
 
     def around(self, op: ops.Op, step: Step) -> Step:
         """The step with noise in its results, and in its operands, whose terms may cancel."""
         if not op.does_arithmetic:
             return step
+        precise_step = accumulation.in_float64(op) or step
 
         def run(call: Call, *operands: Array) -> Sequence[Array]:
             is_noisy = self._random.random() < self.share
@@ -142,18 +102,20 @@ class _Noise:
                 is_exact = y == KERNELS[type(op)](*(x.astype(np.float64) for x in stored))
                 is_exact &= np.abs(y) >= ml_dtypes.finfo(y.dtype).smallest_normal
                 return [self._either_zero(np.where(is_exact, y, self._perturbed(y, scale)))]
-            results = step.run(call, *(self._perturbed(x, scale) for x in operands))
+            chosen = precise_step if self.is_precise else step
+            results = chosen.run(call, *(self._perturbed(x, scale) for x in operands))
             floor = _error_floor(op, operands[0]) if scale and isinstance(op, ops.Unary) else 0
-            if scale and _accumulation(op) and is_inexact(y := results[0]):
-                is_open = _may_leave_the_range(op, step, call, list(map(self.stored, operands)))
+            if scale and accumulation.kind_of(op) and is_inexact(y := results[0]):
+                is_open = accumulation.may_leave_the_range(op, list(map(self.stored, operands)))
                 other = self._random.choice(
                     np.array([0, np.inf, -np.inf, np.nan], y.dtype), y.shape
                 )
                 results = [np.where(is_open, other, y)]
-                drift = math.sqrt(_terms(op, operands, y)) * epsilon(dtypes.accumulator(y.dtype))
+                terms = accumulation.count_terms(op, operands, y)
+                drift = math.sqrt(terms) * epsilon(dtypes.accumulator(y.dtype))
                 scale = max(scale, drift / epsilon(self._held_as(y)))
             if results[0].dtype in dtypes.COMPLEX:  # Which parts are infinite or NaN is open.
-                results = [_zero_where(~np.isfinite(y) & self._coins(y), y) for y in results]
+                results = [np.where(~np.isfinite(y) & self._coins(y), 0, y) for y in results]
             return [self._either_zero(self._perturbed(y, scale, floor)) for y in results]
 
         return Step(run, step.inputs, step.outputs)
@@ -174,6 +136,9 @@ class _Noise:
         # Equal elements have equal errors, so at times all share one.
         errors = self._random.standard_normal(x.shape if self._random.random() < 0.75 else ())
         noisy = wide + scale * epsilon(dtype) * size * errors
+        # Noise alone would seldom hit a whole number, where a power of a negative base is defined.
+        is_whole = np.abs(np.rint(wide) - wide) < np.abs(noisy - wide)
+        noisy = np.where(is_whole & (self._random.random() < 0.25), np.rint(wide), noisy)
         smallest = np.maximum(float(ml_dtypes.finfo(dtype).smallest_normal), epsilon(dtype) * size)
         is_flushed = (np.abs(wide) < smallest) & self._coins(x)
         noisy = np.where(is_flushed, 0, np.where(np.isfinite(wide) & (size > 0), noisy, wide))
