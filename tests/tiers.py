@@ -20,12 +20,15 @@ SLOW_PATHS = [
     "apple/test_forms.py",
     "apple/test_shipped_forms.py",  # Converts with coreai-torch.
     "apple/test_their_layers.py",  # Converts with coreai-torch.
+    "budget/test_search.py",
     "conformance",
+    "diagnosis/test_locate.py",
     "differential/test_passes.py",
     "filecheck/test_against_llvm.py",
     "framework/test_wheel.py",
     "models",
     "ops/test_random_graphs.py",
+    "test_examples.py",  # Runs the commands of the manual.
 ]
 """`--quick` does not even import these, because importing OpInfo and transformers is slow."""
 
@@ -38,7 +41,10 @@ SLOW_IF_SOURCE_MATCHES = {
 }
 """A test is slow if its function's source, including decorators, matches one of these."""
 
-SAMPLED_PATHS = ["codegen", "converter", "differential", "ir/test_dialect.py", "ops", "passes"]
+SAMPLED_PATHS = [
+    *("budget", "codegen", "compression", "converter", "diagnosis", "differential"),
+    *("ir/test_dialect.py", "ops", "passes", "runtime/test_state.py"),
+]
 """These have long tables of cases. Only the first of every `SAMPLE_STEP` cases of a test is quick,
 on all of its units."""
 

@@ -102,6 +102,7 @@ def test_precision_gate(corelane):
     assert (status, "output 1 on cpu has" in out) == (1, True)
 
 
+@pytest.mark.slow
 def test_matrix(corelane):
     Path("matrix.toml").write_text('models.m.source = "m.py:lowered"')
     status, out, _ = corelane("matrix", "matrix.toml")

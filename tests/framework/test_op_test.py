@@ -111,6 +111,7 @@ def test_get_ir_takes_a_converter_and_leaves_it_unchanged():
         assert "dense<-2" in get_ir(module(lambda x: -x), converter=converter, x=X)
 
 
+@pytest.mark.slow
 def test_without_pytest():
     script = """
 import sys, torch

@@ -143,6 +143,7 @@ async def test_half_precision_does_not_overflow_where_pytorch_does_not(function)
     await validate_numerical_output(model=module(function), x=(torch.randn(2, 4096) * 300).half())
 
 
+@pytest.mark.xfail_on_unit("neural_engine", reason="it holds the count in fp16")
 async def test_nanmean_counts_more_elements_than_half_precision_holds():
     x = torch.tensor([0.5, NAN, 0.25]).half().repeat(40_000)
     await validate_numerical_output(model=module(lambda x: x.nanmean(0, keepdim=True)), x=x)
