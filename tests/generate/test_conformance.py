@@ -149,6 +149,16 @@ def test_another_order_of_summation_is_no_fault(monkeypatch):
     assert Conformance([UnitCheck("faulty")], ["reduce_sum", "tan"]).run(range(30)).report()
 
 
+def test_a_more_precise_sum_is_no_fault(monkeypatch):
+    def is_one(x):
+        return emit(ops.ReduceSum, x, [0]) == 1
+
+    faulty_unit.install(
+        monkeypatch, ops.ReduceSum, lambda x, axes: x.sum(axes, "f8", keepdims=True)
+    )
+    assert isinstance(verdict_on("faulty", is_one, np.float32([1e10, 1, -1e10])), SetAside)
+
+
 @pytest.mark.parametrize(
     ("values", "is_excused"), [([1e30, 0, 1e30], True), ([1e10, 0, 1e10], False)]
 )

@@ -120,6 +120,17 @@ RIGHT = {
         lambda weight, at, offsets: F.embedding_bag(at, weight, offsets, mode="max"),
         *(X, torch.tensor([0, 2, 1, 1]), torch.tensor([0, 1, 3])),
     ),
+    "a Fourier transform": (torch.fft.rfft, X),
+    "a window in float32": (lambda x: x * torch.blackman_window(4, False), X),
+    "no float64 kernel": (
+        lambda x: torch.fake_quantize_per_channel_affine(x, Y[0].abs(), Y[1], 1, -8, 7),
+        X,
+    ),
+    "an infinity beside a NaN": (
+        lambda x, y: torch.native_layer_norm(x, [4], y[0], None, 0.1),
+        X,
+        Y,
+    ),
     "state": (Ring(), X[:1, :1]),
 }
 

@@ -59,3 +59,21 @@ def _reflects_from_zero(x: torch.Tensor, *_: Any, **__: Any) -> bool:
     heads = table.diagonal(0, -2, -1) * (1 - factors)
     lengths = torch.linalg.vector_norm(x, dim=-2)[..., : heads.shape[-1]]
     return bool((heads.abs() <= lengths * FLOAT32.eps).any())
+
+
+_VECTORS = "the vectors of equal values, and singular vectors of 0, are not unique"
+
+
+@unspecified(_VECTORS, aten._linalg_svd)
+def _has_open_vectors(x: torch.Tensor, full: bool = False, wanted: bool = True, **_: Any) -> bool:
+    return wanted and _has_close_values(torch.constant_pad_nd(torch.linalg.svdvals(x), [0, 1]))
+
+
+@unspecified(_VECTORS, aten._linalg_eigh)
+def _has_open_eigenvectors(x: Any, triangle: str = "L", wanted: bool = True, **_: Any) -> bool:
+    return wanted and _has_close_values(torch.linalg.eigvalsh(x, triangle))
+
+
+def _has_close_values(ordered: torch.Tensor) -> bool:
+    limit = ordered.abs().sum(-1, keepdim=True) * FLOAT32.eps
+    return bool((ordered.diff().abs() <= limit).any())

@@ -11,6 +11,7 @@ from corelane_testing.generate.modules.unspecified.table import (
     FLOAT32,
     aten,
     exceeds,
+    is_not_finite,
     tensors_among,
     unspecified,
 )
@@ -73,8 +74,15 @@ def _product_leaves_float32(x: torch.Tensor, dim: int | None = None, *_: Any, **
 
 
 @unspecified(_FACTORS, aten._scaled_dot_product_flash_attention_for_cpu)
-def _attends_to_infinity(query: Any, key: Any, value: torch.Tensor, *_: Any, **__: Any) -> bool:
-    return bool(value.isinf().any())
+def _attends_to_nan(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> bool:
+    return is_not_finite(query, key, value)
+
+
+@unspecified(_FACTORS, aten.convolution, aten.mm, aten.bmm, aten.addmm, aten.baddbmm)
+def _meets_an_overflow(*operands: Any, **_: Any) -> bool:
+    """A fused multiply-add does not round a huge product to the opposite infinity."""
+    finite = (x.nan_to_num(0, 0, 0) for x in tensors_among(operands))
+    return _has_an_infinite_factor(*operands) and _terms_overflow(*finite)
 
 
 @unspecified(_FACTORS, aten._trilinear, aten._softmax_backward_data, aten.convolution_backward)
