@@ -5,6 +5,7 @@ Each branch writes to a copy and returns it, and the caller copies that into the
 
 import copy
 import operator
+from collections.abc import Callable
 
 import torch
 from torch.export import ExportedProgram
@@ -49,7 +50,7 @@ def editable_copy(module: GraphModule) -> GraphModule:
     return result
 
 
-def _calls_of(op: object, program: ExportedProgram) -> list[Node]:
+def _calls_of(op: Callable[..., object], program: ExportedProgram) -> list[Node]:
     modules = (m for m in program.graph_module.modules() if isinstance(m, GraphModule))
     return [node for m in modules for node in m.graph.find_nodes(op="call_function", target=op)]
 

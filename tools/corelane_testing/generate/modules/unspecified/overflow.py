@@ -82,7 +82,7 @@ def _attends_to_nan(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> boo
 def _meets_an_overflow(*operands: Any, **_: Any) -> bool:
     """A fused multiply-add does not round a huge product to the opposite infinity."""
     finite = (x.nan_to_num(0, 0, 0) for x in tensors_among(operands))
-    return _has_an_infinite_factor(*operands) and _terms_overflow(*finite)
+    return bool(_has_an_infinite_factor(*operands) and _terms_overflow(*finite))
 
 
 @unspecified(_FACTORS, aten._trilinear, aten._softmax_backward_data, aten.convolution_backward)
