@@ -20,7 +20,7 @@ from tests.units import test_metal_kernels
 pytestmark = pytest.mark.unit_independent
 
 WITH_APPLE_ALONE = """
-import asyncio, json, sys
+import asyncio, json, os, sys
 import numpy as np
 from coreai.authoring import AIModelAsset
 from coreai.runtime import NDArray
@@ -34,6 +34,7 @@ async def main():
 
 asyncio.run(main())
 assert not {"corelane", "torch"} & set(sys.modules)
+os._exit(0)  # coreai-core's threads can crash a normal exit.
 """
 
 
