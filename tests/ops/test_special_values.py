@@ -213,8 +213,10 @@ async def test_an_infinite_weight_of_a_transposed_convolution_reaches_only_its_o
     await validate_numerical_output(model=model, x=torch.ones(1, 1, 2, 2), weight=weight)
 
 
-@pytest.mark.parametrize("members", [[NAN] * 12, [0, -1, INF] + [NAN] * 9, [0.5] * 11 + [NAN]])
-async def test_isin_with_nan_among_many_members(members):
+@pytest.mark.parametrize(
+    "members", [[NAN] * 12, [0, -1, INF] + [NAN] * 9, [-1.0] * 12, [0.5, NAN], []]
+)
+async def test_isin_of_special_values(members):
     model = module(lambda x, y: (torch.isin(x, y), torch.isin(x[2], y, invert=True)))
     await validate_numerical_output(model=model, x=VALUES[:9], y=torch.tensor(members))
 
@@ -250,9 +252,12 @@ async def test_the_upper_incomplete_gamma_of_a_small_argument():
     await validate_numerical_output(model=model, a=a, x=x)
 
 
-async def test_a_masked_index_counts_from_the_end():
+@pytest.mark.parametrize("length", [3, 0])
+async def test_a_masked_index_counts_from_the_end(length):
     model = module(lambda x, at: torch.ops.aten._unsafe_masked_index(x, at < 3, [at], 7))
-    await validate_numerical_output(model=model, x=VALUES[5:8], at=torch.tensor([-1, 0, 5, -9]))
+    await validate_numerical_output(
+        model=model, x=VALUES[5 : 5 + length], at=torch.tensor([-1, 0, 5, -9])
+    )
 
 
 @pytest.mark.xfail_on_unit("neural_engine", reason="the position is beyond the range of fp16")

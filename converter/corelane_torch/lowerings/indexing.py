@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import zip_longest
 
 from corelane.ir import builder as b
 from corelane.ir import dtypes
@@ -128,10 +128,11 @@ def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
 
 
 @lowers(aten._unsafe_masked_index.default, promote="fill")
-def masked_index(x: Tensor, mask: Tensor, indices: Sequence[Tensor | None], fill: Tensor) -> Any:
+def masked_index(x: Tensor, mask: Tensor, indices: Sequence[Tensor | None], fill: Tensor) -> Tensor:
     """Unlike its kernel, torch's decomposition takes a negative index for 0."""
-    if x.spec.size == 0:
-        return NotImplemented
+    if x.spec.size == 0:  # Every element is `fill`, but the indices still need something to read.
+        pairs = zip_longest(b.sizes(x), indices)
+        x = b.broadcast_to(b.asarray(fill, x.dtype), [n if i is None else 1 for n, i in pairs])
     inside = [
         i if i is None else b.clip(b.as_index(i), -length, length - 1)
         for i, length in zip(indices, b.sizes(x), strict=False)

@@ -1,7 +1,6 @@
 """Sorting, order statistics, searching and counting. Sorts are stable, and NaN is the largest."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -132,14 +131,18 @@ def bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool, right: bool) ->
 
 
 @lowers(aten.isin.Tensor_Tensor, aten.isin.Scalar_Tensor, compare="x members")
-def isin(x: Tensor, members: Tensor, *, assume_unique: bool, invert: bool) -> Any:
-    """torch's decomposition searches all but the shortest lists, and a NaN misleads its search."""
-    if x.dtype not in dtypes.FLOAT or members.spec.size in range(_SEARCHED_LENGTH):
-        return NotImplemented
-    ordered, _ = sort(b.flatten(members))
-    position = searchsorted(b.where(b.isnan(ordered), np.inf, ordered), x, right=False)
-    nearest = b.take(b.pad(ordered, [(0, 1)], value=np.nan), position, 0)
-    return nearest != x if invert else nearest == x
+def isin(x: Tensor, members: Tensor, *, assume_unique: bool, invert: bool) -> Tensor:
+    """torch's decomposition searches too, but a NaN among the members misleads it."""
+    members = b.flatten(members)
+    if members.spec.size in range(_SEARCHED_LENGTH):
+        is_member = b.any(x[..., None] == members, -1)
+    else:
+        ordered, _ = sort(members)
+        keys = b.where(b.isnan(ordered), np.inf, ordered) if x.dtype in dtypes.FLOAT else ordered
+        position = searchsorted(keys, x, right=False)
+        nearest = b.take(b.pad(ordered, [(0, 1)]), position, 0)
+        is_member = (position < b.size(members, 0)) & (nearest == x)
+    return ~is_member if invert else is_member
 
 
 @lowers(aten.bincount.default)
