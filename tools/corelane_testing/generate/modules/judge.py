@@ -2,40 +2,35 @@
 
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import cast
 
-import ml_dtypes
-import numpy as np
 import torch
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
 from corelane.errors import CorelaneError, InputError
-from corelane.ir.dtypes import Array, DType
+from corelane.ir.dtypes import DType
 from corelane.ir.types import TensorType, spec_of
 from corelane.runtime import AIModel
 from corelane.units import load_unit
-from corelane_testing.compare.comparison import is_all_nan, is_inexact
+from corelane_testing.compare.comparison import is_all_nan
 from corelane_testing.compare.rules import FP16_UNIT
 from corelane_testing.generate.modules.bounded_loops import BoundedLoops
+from corelane_testing.generate.modules.estimates import Estimates
 from corelane_testing.generate.modules.float64_run import InFloat64, widen
-from corelane_testing.generate.modules.tensors import map_tensors
 from corelane_testing.generate.modules.unspecified import FATAL
 from corelane_testing.generate.rounding import (
-    MARGIN,
     SetAside,
     Tensors,
     Verdict,
     Wrong,
     beyond_rounding,
     coarsest,
-    distance,
-    epsilon,
     error_of,
     first_problem,
     results_of,
@@ -53,10 +48,6 @@ REFUSED_INPUT = SetAside("the program refuses the input")
 _REFUSALS = "a check at ", "does not fit in", "integer division overflows"
 """Errors with which a program refuses values on purpose."""
 
-_FAINT = 1e-3
-"""The noise of a trial's baseline, as a fraction of the trial's own."""
-
-_TRIALS = 12
 _LOOP = re.compile("while_loop")
 
 
@@ -127,71 +118,22 @@ class Judge(OpTest):
             return SetAside(run.unspecified)
         if unit == FP16_UNIT and run.peak > torch.finfo(torch.float16).max:
             return SetAside("a value is too large for fp16")
+        estimates = Estimates(calls, expected, self._coarsest, self._record, self._in_float64)
         if precise is None:
-            estimates = self._errors_from_inputs(calls, wanted)
-            problem = beyond_rounding(wanted, actual, wanted, estimates, self._tolerance, unit)
+            best, errors = wanted, estimates.from_inputs()
         else:
-            dtype = coarsest(self._dtypes, unit)
-            errors = [{k: error_of(x, precise[k]) for k, x in wanted.items()}]
-            if not beyond_rounding(wanted, actual, precise, errors, self._tolerance, unit):
+            own = {key: error_of(x, precise[key]) for key, x in wanted.items()}
+            if not beyond_rounding(wanted, actual, precise, [own], self._tolerance, unit):
                 return SetAside("PyTorch is no closer to its float64 result")
-            estimates = self._errors(calls, expected, actual, errors[0], dtype)
-            problem = beyond_rounding(wanted, actual, precise, estimates, self._tolerance, unit)
+            best, errors = (
+                precise,
+                estimates.from_every_op(actual, own, coarsest(self._dtypes, unit)),
+            )
+        problem = beyond_rounding(wanted, actual, best, errors, self._tolerance, unit)
         if not problem:
             return SetAside("rounding explains the difference")
         when = describe_call(len(calls), expected[-1].entry_point, "")
         return Wrong(f"on {unit}, {when}: {problem}", call=len(calls))
-
-    def _errors(
-        self,
-        calls: Sequence[Call],
-        expected: Sequence[RecordedCall],
-        actual: Tensors,
-        own: Tensors,
-        dtype: DType,
-    ) -> Iterator[Tensors]:
-        """Estimates of the rounding error to expect in each element, cheapest first."""
-        floor, wanted = _negligible(expected, dtype), results_of(expected[-1])
-        yield {k: x + floor * is_inexact(wanted[k]) for k, x in own.items()}
-        if avoidable := self._nans_from_infinities(calls, expected):
-            yield {key: np.where(x, np.inf, -1) for key, x in avoidable.items()}
-        # A trial is compared with a fainter one, and not with the exact run. At a tie or a jump,
-        # both are on the same side, so a wrong rule for ties is not excused.
-        noise = max(epsilon(dtype), 1e-12)
-        for seed in range(_TRIALS):
-            modes = (InFloat64(self._coarsest, size, seed) for size in (noise, noise * _FAINT))
-            loud, faint = (self._in_float64(calls, mode) for mode in modes)
-            if loud and faint:
-                yield {key: distance(x, faint[key]) for key, x in loud.items()}
-                yield {key: _at_a_pole(x, actual[key], loud[key]) for key, x in wanted.items()}
-
-    def _errors_from_inputs(self, calls: Sequence[Call], wanted: Tensors) -> Iterator[Tensors]:
-        """For a model that does not run in float64: the effect of rounding its inputs otherwise."""
-        for seed in range(_TRIALS):
-            mode = InFloat64(self._coarsest, torch.finfo(self._coarsest).eps, seed)
-            trial = self._record([map_tensors(call, mode.rounded_again) for call in calls]) or []
-            if len(trial) == len(calls):
-                yield {key: distance(x, wanted[key]) for key, x in results_of(trial[-1]).items()}
-
-    def _nans_from_infinities(
-        self, calls: Sequence[Call], expected: Sequence[RecordedCall]
-    ) -> Tensors | None:
-        """Where PyTorch's formula has `inf - inf` or `0 * inf`, which another may avoid.
-
-        Those are the results that stay NaN when the NaNs in the inputs are replaced.
-        """
-        states = list(filter(is_inexact, expected[0].given_state.values()))
-        has_infinity = any(np.isinf(x).any() for x in (*_float_inputs(expected), *states))
-        if not has_infinity or any(np.isnan(x).any() for x in states):
-            return None
-        replaced = [map_tensors(call, lambda x: x.masked_fill(x.isnan(), 1)) for call in calls]
-        if len(recorded := self._record(replaced) or []) < len(calls):
-            return None
-        without = results_of(recorded[-1])
-        return {
-            key: (x != x) & (without[key].shape == x.shape and without[key] != without[key])
-            for key, x in results_of(expected[-1]).items()
-        }
 
     def _in_float64(self, calls: Sequence[Call], mode: InFloat64) -> Tensors | None:
         """The results of the last call, or `None` if the model does not run in float64."""
@@ -267,29 +209,3 @@ def _record(
             recorded.append(start)
             recorded.extend(islice(recorder.run(rest), len(rest)))
     return recorded
-
-
-def _at_a_pole(expected: Array, actual: Array, trial: Array) -> Array:
-    """An infinite error where rounding decides whether a result is NaN, as in `rsqrt(x - y)`."""
-    is_open = expected.shape == actual.shape == trial.shape and np.where(
-        np.isnan(expected),
-        ~np.isnan(trial),
-        np.isinf(expected) & np.isnan(actual) & np.isnan(trial),
-    )
-    return np.where(is_open, np.inf, np.full(expected.shape, -1))
-
-
-def _float_inputs(calls: Sequence[RecordedCall]) -> list[Array]:
-    return [x for call in calls for x in call.inputs.values() if is_inexact(x)]
-
-
-def _negligible(calls: Sequence[RecordedCall], dtype: DType) -> float:
-    """An error that is too small to count, whatever the size of the result.
-
-    Kernels such as `sigmoid` are accurate relative to 1, and hardware may flush subnormals. Small
-    inputs lower the limit, so that `log(1 + x)` does not pass for `log1p(x)`.
-    """
-    floats = _float_inputs(calls)
-    largest = max((np.abs(x[np.isfinite(x)]).max(initial=0) for x in floats), default=0)
-    rounding = epsilon(dtype) * min(float(largest), 1) / MARGIN
-    return max(rounding, float(ml_dtypes.finfo(dtype).smallest_normal))
