@@ -149,6 +149,13 @@ def test_another_order_of_summation_is_no_fault(monkeypatch):
     assert Conformance([UnitCheck("faulty")], ["reduce_sum", "tan"]).run(range(30)).report()
 
 
+@pytest.mark.parametrize(("unit", "seed"), [("cpu", 502007191), ("neural_engine", 619001853)])
+def test_rounding_may_make_the_exponent_of_a_negative_base_whole(unit, seed):
+    """The unit's convolution, or its fused norm, gives a whole number, and so not NaN."""
+    assert ops.Pow in map(type, (case := generate(seed)).ops)
+    assert not isinstance(UnitCheck(unit).verdict(case), Wrong)
+
+
 def test_a_more_precise_sum_is_no_fault(monkeypatch):
     def is_one(x):
         return emit(ops.ReduceSum, x, [0]) == 1

@@ -1,7 +1,7 @@
 """The interpreter with noise for rounding, to show how far right answers can differ."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -55,13 +55,19 @@ def _trials(case: Case, unit: str) -> Iterator[Tensors | None]:
     given = {**case.call.given_state, **case.call.inputs}
     names = enumerate(graph.header.result_names)
     keys = [("state" if i < graph.state_count else "output", name) for i, name in names]
-    block = dataflow(module, case.call.entry_point, lambda call: call.has_effects).block
     noise = _Noise(unit)
-    planner = op_by_op(
-        lambda op: noise.around(op, reference_step(module, op)), module.constant_value
-    )
-    plan = Plan(block, planner, module.constant_value)
-    for noise.share, noise.is_precise in _TRIALS:
+
+    def plan_keeping(is_kept: Callable[[ops.Invoke], bool]) -> Plan:
+        planner = op_by_op(
+            lambda op: noise.around(op, reference_step(module, op)), module.constant_value
+        )
+        block = dataflow(module, case.call.entry_point, is_kept).block
+        return Plan(block, planner, module.constant_value)
+
+    # A unit may round only the result of a composite, as the first trial does.
+    fused, inlined = plan_keeping(lambda call: True), plan_keeping(lambda call: call.has_effects)
+    trials = [(fused, (0.0, False)), *((inlined, trial) for trial in _TRIALS)]
+    for plan, (noise.share, noise.is_precise) in trials:
         try:
             with np.errstate(all="ignore"):
                 arrays = plan(Call(), *(given[name] for name in graph.header.argument_names))
