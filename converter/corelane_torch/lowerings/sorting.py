@@ -12,6 +12,7 @@ from corelane_torch.lowerings.common import as_vector, like, not_negative
 from corelane_torch.lowerings.registry import aten, lowers
 
 _SEARCHED_LENGTH = 10
+"""`isin` sorts and searches a list of this many members or more, and compares a shorter one."""
 
 
 @lowers(aten.sort.default, aten.sort.stable)
