@@ -12,6 +12,7 @@ from coreai import authoring
 
 from corelane import AIProgram
 from corelane.assets.apple import asset as apple_format
+from corelane.assets.apple.writer import inline_zero_offsets
 from corelane.codegen import build
 from corelane.passes import run_passes
 from corelane_cli.main import main
@@ -58,14 +59,18 @@ def _verify_with_apple(monkeypatch):
     """Pass every program that a test converts or optimises to Apple's parser and verifier."""
     to_coreai, optimize = TorchConverter.to_coreai, AIProgram.optimize
 
+    def check(program):
+        inline_zero_offsets(module := program.module.clone())
+        check_with_apple(str(AIProgram(module)))
+
     def checked_to_coreai(self, **options):
         program = to_coreai(self, **options)
-        check_with_apple(str(program))
+        check(program)
         return program
 
     def checked_optimize(self, passes=None):
         optimize(self, passes)
-        check_with_apple(str(self))
+        check(self)
 
     monkeypatch.setattr(TorchConverter, "to_coreai", checked_to_coreai)
     monkeypatch.setattr(AIProgram, "optimize", checked_optimize)

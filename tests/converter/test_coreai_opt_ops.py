@@ -8,6 +8,7 @@ from coreai_torch._compression import custom_layers as layers
 from coreai_torch._compression._floatx import Float4Tensor
 from torch import Tensor, nn
 
+from corelane import AIModelAsset
 from corelane.errors import UnsupportedOpError
 from corelane_testing import OpTest
 from corelane_torch import get_decomp_table
@@ -67,6 +68,16 @@ def test_a_compressed_weight_keeps_its_type(name):
     test = OpTest(Product(WEIGHTS[name]), (torch.randn(3, 32),))
     test.check_ir(f"CHECK: coreai.constant {{{{.*}}}}x{name.split()[0]}>")
     test.save(format="apple").assert_matches_eager()
+
+
+@pytest.mark.parametrize("dtype", [FLOAT8, torch.float8_e5m2, "float4"])
+def test_small_floats_with_many_blocks_save_in_apples_format(dtype, tmp_path):
+    """Their offsets are too large to be literals, and Apple's verifier must still see zeros."""
+    data = Float4Tensor(indices(8, 96, 16)) if dtype == "float4" else torch.randn(96, 32).to(dtype)
+    weight = Blocks(data, POWERS.float().repeat(12, 1).to(POWER_OF_TWO), output_dtype=torch.float32)
+    test = OpTest(Product(weight), (torch.randn(3, 32),))
+    test.save(format="apple").assert_matches_eager()
+    AIModelAsset.load(test.asset.path).program.save_asset(tmp_path / "again.aimodel", "apple")
 
 
 def test_4_bit_floats_in_a_decomposed_program():

@@ -10,6 +10,7 @@ from xdsl.dialects import builtin
 from corelane.assets.apple.bridge import borrowed_child
 from corelane.errors import AssetError
 from corelane.ir import ops
+from corelane.ir.builder.core import Tensor, current
 from corelane.ir.composites import IMPORTED, USER_DEFINED, Composite
 from corelane.ir.literals import format_string
 from corelane.ir.location import Location, location_of, to_attribute
@@ -41,6 +42,7 @@ def write(module: Module, path: Path, state_hashes: Mapping[str, str] | None = N
     module = module.clone()
     add_apple_workarounds(module)
     rewrite(module, ops.Op, lambda op: wrapped(op) if _is_unwrapped_check(op) else None)
+    inline_zero_offsets(module)
     for graph in module.graphs.values():
         if graph.header.composite:
             graph.declare(_as_apple_declares(graph.header.composite))
@@ -59,6 +61,22 @@ def write(module: Module, path: Path, state_hashes: Mapping[str, str] | None = N
     attributes = _attributes(module, state_hashes or {})
     with borrowed_child() as child:
         child("write", text, weights, attributes, module.annotations.constraints, path)
+
+
+def inline_zero_offsets(module: Module) -> None:
+    """Make literals of block offsets that are all zero, whatever their size.
+
+    Apple's verifier requires zero offsets for 4-bit and 8-bit floats, and sees only the text.
+    """
+
+    def as_literal(op: ops.Constant) -> Tensor | None:
+        uses = (use for use in op.result.uses if isinstance(use.operation, ops.BlockwiseShiftScale))
+        is_offset = op.resource in module.resources and any(use.index > 1 for use in uses)
+        if not (op.resource and is_offset) or module.resources.packed(op.resource).data.any():
+            return None
+        return current().insert(ops.Constant.of_literal(module.resources[op.resource]))[0]
+
+    rewrite(module, ops.Constant, as_literal)
 
 
 def _is_unwrapped_check(op: ops.Op) -> bool:
