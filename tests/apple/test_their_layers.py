@@ -48,9 +48,9 @@ CASES = {
 }
 
 
-def their_program(model, inputs, specs, path, optimize=True):
+def their_program(model, inputs, specs, path, optimize=True, dynamic_shapes=None):
     def export(model):
-        exported = torch.export.export(model, inputs)
+        exported = torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
         return exported.run_decompositions(coreai_torch.get_decomp_table())
 
     converter = coreai_torch.TorchConverter()
@@ -71,6 +71,51 @@ async def test_their_attention_reaches_cpus_kernel_without_copies_of_heads(tmp_p
     )
     kernels = " ".join(name for name, *_ in profile(program, inputs, unit="cpu").by_op())
     assert ("Attention" in kernels, "broadcast_to" in kernels) == (True, False)
+
+
+def gpu_kernels(program, inputs):
+    return " ".join(name for name, *_ in profile(program, inputs, unit="gpu").by_op())
+
+
+@pytest.mark.parametrize(
+    "mask", [{}, {"is_causal": True}, {"attn_mask": SEEN.bool()}], ids=["none", "causal", "bool"]
+)
+async def test_their_half_precision_attention_rounds_only_its_result(mask, tmp_path):
+    def forward(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, **mask)
+
+    inputs = {"q": 5 * Q.half(), "k": 5 * K.half(), "v": V.half()}
+    program = their_program(module(forward), tuple(inputs.values()), None, tmp_path)
+    exact = forward(*(x.float() for x in inputs.values())).half()
+    await validate_numerical_output(
+        coreai_program=program, inputs=inputs, torch_out=exact, atol=2e-3, rtol=0
+    )
+    assert "scaled_dot_product_attention" in gpu_kernels(program, inputs)
+
+
+@pytest.mark.parametrize("hides_a_row", [False, True])
+def test_attention_is_fused_only_if_every_calls_mask_shows_each_query_a_key(hides_a_row, tmp_path):
+    second = SEEN.tril(-1) if hides_a_row else SEEN.T
+    masks = [((1 - seen) * -1e4).half().contiguous() for seen in (SEEN, second)]
+
+    def forward(q, k):
+        for mask in masks:
+            q = torch.nn.functional.scaled_dot_product_attention(q, k, k, mask)
+        return q
+
+    program = their_program(module(forward), (Q.half(), K.half()), None, tmp_path)
+    assert ("softmax" in gpu_kernels(program, {"q": Q.half(), "k": K.half()})) == hides_a_row
+
+
+async def test_their_layer_norm_is_fused_with_dynamic_sizes(tmp_path):
+    model, sizes = torch.nn.LayerNorm(8), [{1: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO}]
+    torch.nn.init.normal_(model.bias)
+    program = their_program(model, (Q,), None, tmp_path, dynamic_shapes=sizes)
+    inputs = {"input": torch.randn(1, 3, 1, 8)}
+    await validate_numerical_output(
+        coreai_program=program, inputs=inputs, torch_out=model(**inputs).detach()
+    )
+    assert "layer_norm" in gpu_kernels(program, inputs)
 
 
 @pytest.mark.parametrize("optimize", [False, True])

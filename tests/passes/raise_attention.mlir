@@ -131,3 +131,17 @@ coreai.graph @sinks(%arg0: tensor<1x2x3x4xf32>, %arg1: tensor<1x2x4x5xf32>, %arg
   %10 = coreai.decomposable.broadcasting_batch_matmul %9, %arg2 : (tensor<1x2x3x5xf32>, tensor<1x2x5x4xf32>) -> tensor<1x2x3x4xf32>
   coreai.output %10 : tensor<1x2x3x4xf32>
 }
+
+// softmax((x * 0.5) @ y) @ z
+// CHECK-LABEL: @scaled_query(
+// CHECK-NOT: broadcasting_mul
+// CHECK: coreai.invoke @scaled_dot_product_attention_{{.*}}(%arg0, %{{[0-9]+}}, %arg2)
+coreai.graph @scaled_query(%x: tensor<1x2x3x4xf16>, %y: tensor<1x2x4x5xf16>, %z: tensor<1x2x5x4xf16>) -> tensor<1x2x3x4xf16> {
+  %0 = coreai.constant dense<5.000000e-01> : tensor<f16>
+  %1 = coreai.decomposable.broadcasting_mul %x, %0 : (tensor<1x2x3x4xf16>, tensor<f16>) -> tensor<1x2x3x4xf16>
+  %2 = coreai.decomposable.broadcasting_batch_matmul %1, %y : (tensor<1x2x3x4xf16>, tensor<1x2x4x5xf16>) -> tensor<1x2x3x5xf16>
+  %3 = coreai.constant dense<3> : tensor<si32>
+  %4 = coreai.softmax %2, %3 : (tensor<1x2x3x5xf16>, tensor<si32>) -> tensor<1x2x3x5xf16>
+  %5 = coreai.decomposable.broadcasting_batch_matmul %4, %z : (tensor<1x2x3x5xf16>, tensor<1x2x5x4xf16>) -> tensor<1x2x3x4xf16>
+  coreai.output %5 : tensor<1x2x3x4xf16>
+}

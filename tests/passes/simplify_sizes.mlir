@@ -97,3 +97,22 @@ coreai.graph @clamped(%arg0: tensor<?xf32>) -> (tensor<si32>) {
   %12 = coreai.decomposable.broadcasting_sub %11, %3 : (tensor<si32>, tensor<si32>) -> tensor<si32>
   coreai.output %12 : tensor<si32>
 }
+
+// CHECK-LABEL: @bias_spread_by_hand(
+// CHECK-NEXT: broadcasting_add %arg0, %arg1
+coreai.graph @bias_spread_by_hand(%x: tensor<?x3xf32>, %bias: tensor<3xf32>) -> tensor<?x3xf32> {
+  %0 = coreai.get_shape %x : tensor<?x3xf32> -> tensor<2xui32>
+  %1 = coreai.broadcast_to %bias, %0 : (tensor<3xf32>, tensor<2xui32>) -> tensor<?x3xf32>
+  %2 = coreai.decomposable.broadcasting_add %x, %1 : (tensor<?x3xf32>, tensor<?x3xf32>) -> tensor<?x3xf32>
+  coreai.output %2 : tensor<?x3xf32>
+}
+
+// If x has one row, the broadcast decides the shape of the sum.
+// CHECK-LABEL: @bias_spread_to_another_shape(
+// CHECK: coreai.broadcast_to
+coreai.graph @bias_spread_to_another_shape(%x: tensor<?x3xf32>, %y: tensor<?x3xf32>, %bias: tensor<3xf32>) -> tensor<?x3xf32> {
+  %0 = coreai.get_shape %y : tensor<?x3xf32> -> tensor<2xui32>
+  %1 = coreai.broadcast_to %bias, %0 : (tensor<3xf32>, tensor<2xui32>) -> tensor<?x3xf32>
+  %2 = coreai.decomposable.broadcasting_add %x, %1 : (tensor<?x3xf32>, tensor<?x3xf32>) -> tensor<?x3xf32>
+  coreai.output %2 : tensor<?x3xf32>
+}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from corelane.ir import dtypes, ops
 from corelane.ir.dtypes import Array
@@ -42,6 +42,8 @@ def has_a_zero_in_every_row(module: Module, sizes: SymbolicSizes, bias: SSAValue
     """
     if (values := module.constant_value(bias)) is not None:
         return bool(np.atleast_1d(values == 0).any(-1).all())
+    if passed := _passed_as(module, bias):
+        return all(has_a_zero_in_every_row(module, sizes, x) for x in passed)
     *batch, queries, keys = ONE, ONE, *sizes.shape(bias)
     index = [sizes.symbol("index", axis) for axis in range(len(batch))]
     row = ZERO if queries == ONE else sizes.symbol("row")
@@ -50,6 +52,16 @@ def has_a_zero_in_every_row(module: Module, sizes: SymbolicSizes, bias: SSAValue
         return False
     value = _Elements(module, sizes).at(bias, index)
     return isinstance(value, np.ndarray) and bool(value == 0)
+
+
+def _passed_as(module: Module, value: SSAValue) -> list[SSAValue]:
+    """If `value` is an argument of a composite, each distinct value that a call passes for it."""
+    graph = value.block.parent_op() if isinstance(value, BlockArgument) else None
+    if not (isinstance(graph, ops.Graph) and graph.header.composite):
+        return []
+    name, index = graph.header.name, graph.body.args.index(value)
+    calls = [op for op in module.walk() if isinstance(op, ops.Invoke) and op.callee == name]
+    return list(dict.fromkeys(call.operands[index] for call in calls))
 
 
 class _Elements:
@@ -67,6 +79,8 @@ class _Elements:
             return _of_constant(array, index)
         if self._steps > _MAX_STEPS:
             return None
+        if len(passed := _passed_as(self._module, value)) == 1:
+            return self.at(passed[0], index)
         if isinstance(op, ops.Range) and is_int32:
             (start,), _, (step,) = map(self._sizes.elements, op.operands)
             return start + index[0] * step

@@ -27,6 +27,8 @@ from corelane.passes.symbolic_sizes import SymbolicSizes
 _ABSORBING = -1e30
 """Added to any ordinary score, a value below this gives itself, in float32 too."""
 
+_MAX_SCALE = float(np.finfo(np.float32).max)
+
 
 @dataclass(frozen=True)
 class _Match:
@@ -123,6 +125,10 @@ class _Matcher:
         v = self._regrouped(Tensor(value), given, weights)
         if q is None or k is None or v is None or not _batch_axes_match(q, k, v):
             return None
+        # The composite scales the query too, and does not round it to half precision.
+        unscaled, factor = times_number(q.value)
+        if 0 < factor * scale < _MAX_SCALE:
+            q, scale = Tensor(unscaled), factor * scale
 
         def build(fix: Callable[[Tensor], Tensor]) -> Tensor:
             result = b.scaled_dot_product_attention(

@@ -1,4 +1,4 @@
-"""Compute each dynamic size once, and remove the views that provably keep their operand's shape.
+"""Compute each dynamic size once, and remove the views that provably have no effect.
 
 Once the layers of a model read the same sizes, `cse` can share their masks and tables.
 """
@@ -15,7 +15,7 @@ from corelane.ir.module import Module, ops_of, walk
 from corelane.ir.types import spec_of
 from corelane.passes.patterns import RESHAPES
 from corelane.passes.registry import register_pass
-from corelane.passes.rewrite import is_built_in, replace
+from corelane.passes.rewrite import is_built_in, producer, replace
 from corelane.passes.symbolic_sizes import SymbolicSizes, holds_sizes, is_dynamic
 
 _VIEWS = RESHAPES | ops.BroadcastTo | ops.Slice
@@ -60,5 +60,23 @@ def _visit(
             source = op.operands[0]
             if source.type == op.result.type and sizes.shape(source) == sizes.shape(op.result):
                 same = source
+        elif isinstance(op, ops.Binary) and is_dynamic(op.result):
+            _skip_broadcast(sizes, op)
         if same is not op.result:
             replace(op, [same])
+
+
+def _skip_broadcast(sizes: SymbolicSizes, op: ops.Binary) -> None:
+    """Read a static operand before its broadcast, if that only gives it the other's shape."""
+    for index, (x, other) in enumerate((op.operands, op.operands[::-1])):
+        spread = producer(x, ops.BroadcastTo)
+        if not spread or is_dynamic(source := spread.operands[0]):
+            continue
+        shape = spec_of(other).shape
+        # A size of `other` that is not known may be 1, which the op would then broadcast.
+        fits = all(
+            n in (1, m) for n, m in zip(spec_of(source).shape[::-1], shape[::-1], strict=False)
+        )
+        if fits and shape == spec_of(op.result).shape and sizes.shape(x) == sizes.shape(other):
+            op.operands[index] = source
+            return
