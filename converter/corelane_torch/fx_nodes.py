@@ -29,6 +29,12 @@ def subgraphs(node: Node) -> dict[Node, GraphModule]:
     return {x: graph for x, graph in found.items() if isinstance(graph, GraphModule)}
 
 
+def all_nodes(module: GraphModule) -> list[Node]:
+    """The nodes of the module's graph, and of the branches and loop bodies in it."""
+    graphs = (m.graph for m in module.modules() if isinstance(m, GraphModule))
+    return [node for graph in graphs for node in graph.nodes]
+
+
 def static_value(value: Any) -> Any:
     """The Python value of a number, or `None` if it is symbolic and can have several values."""
     if isinstance(value, torch.SymInt):

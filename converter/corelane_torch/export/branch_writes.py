@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from corelane.errors import ConversionError
 from corelane.ir.location import Location
 from corelane_torch.export.in_place import aten, is_in_place
-from corelane_torch.fx_nodes import example_of, location_of, subgraphs
+from corelane_torch.fx_nodes import all_nodes, example_of, location_of, subgraphs
 
 _COND, _WHILE = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
 
@@ -51,8 +51,7 @@ def editable_copy(module: GraphModule) -> GraphModule:
 
 
 def _calls_of(op: Callable[..., object], program: ExportedProgram) -> list[Node]:
-    modules = (m for m in program.graph_module.modules() if isinstance(m, GraphModule))
-    return [node for m in modules for node in m.graph.find_nodes(op="call_function", target=op)]
+    return [node for node in all_nodes(program.graph_module) if node.target is op]
 
 
 def _memory(node: Node) -> object:

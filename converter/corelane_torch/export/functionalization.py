@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from corelane.errors import ConversionError, first_line
@@ -18,7 +18,7 @@ from corelane_torch.export.branch_writes import (
 )
 from corelane_torch.export.in_place import aten, is_in_place, without_in_place_ops
 from corelane_torch.export.shape_rules import general_shape_rules
-from corelane_torch.fx_nodes import example_of
+from corelane_torch.fx_nodes import all_nodes, example_of
 
 _UPDATE_STATISTICS = {
     aten.batch_norm.default,
@@ -35,8 +35,7 @@ def functionalize(program: ExportedProgram, lowered: Container[Any]) -> Exported
     """
     refuse_loop_writes(program)
     program = without_branch_writes(program)
-    modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
-    found = [n for module in modules for n in module.graph.nodes if _needs_rewriting(n, lowered)]
+    found = [node for node in all_nodes(program.graph_module) if _needs_rewriting(node, lowered)]
     if not found:
         return program
     are_editable = all(node.graph is program.graph and is_in_place(node) for node in found)

@@ -12,6 +12,8 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 
+from corelane_torch.fx_nodes import all_nodes
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -56,8 +58,7 @@ def is_random(node: Node) -> bool:
 
 def has_random_ops(module: GraphModule) -> bool:
     """Whether a node of the graph, or of one of its subgraphs, draws random numbers."""
-    graphs = (m.graph for m in module.modules() if isinstance(m, GraphModule))
-    return any(is_random(node) for graph in graphs for node in graph.nodes)
+    return any(map(is_random, all_nodes(module)))
 
 
 def _defines(*names: str) -> Callable[[F], F]:

@@ -10,7 +10,6 @@ from itertools import islice
 from typing import cast
 
 import torch
-from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
 from corelane.errors import CorelaneError, InputError
@@ -42,6 +41,7 @@ from corelane_testing.recording.replay import Replay
 from corelane_testing.sources.source import as_arguments, clone_tensors
 from corelane_testing.validate.calls import Call
 from corelane_testing.validate.op_test import OpTest
+from corelane_torch.fx_nodes import all_nodes
 
 REFUSED_INPUT = SetAside("the program refuses the input")
 
@@ -184,8 +184,7 @@ class Judge(OpTest):
 
     @cached_property
     def _op_names(self) -> str:
-        modules = (m for x in self.exported.values() for m in x.graph_module.modules())
-        nodes = (node for m in modules if isinstance(m, GraphModule) for node in m.graph.nodes)
+        nodes = (node for x in self.exported.values() for node in all_nodes(x.graph_module))
         return " ".join({str(node.target) for node in nodes if node.op == "call_function"})
 
     @cached_property
