@@ -78,14 +78,23 @@ def gpu_kernels(program, inputs):
 
 
 @pytest.mark.parametrize(
-    "mask", [{}, {"is_causal": True}, {"attn_mask": SEEN.bool()}], ids=["none", "causal", "bool"]
+    ("mask", "sizes"),
+    [
+        ({}, None),
+        ({"attn_mask": SEEN.bool()}, None),
+        ({"is_causal": True}, None),
+        ({"is_causal": True}, [{2: torch.export.Dim.AUTO}] * 3),
+    ],
+    ids=["no mask", "bool", "causal", "causal and dynamic"],
 )
-async def test_their_half_precision_attention_rounds_only_its_result(mask, tmp_path):
+async def test_their_half_precision_attention_rounds_only_its_result(mask, sizes, tmp_path):
     def forward(q, k, v):
         return torch.nn.functional.scaled_dot_product_attention(q, k, v, **mask)
 
     inputs = {"q": 5 * Q.half(), "k": 5 * K.half(), "v": V.half()}
-    program = their_program(module(forward), tuple(inputs.values()), None, tmp_path)
+    program = their_program(
+        module(forward), tuple(inputs.values()), None, tmp_path, dynamic_shapes=sizes
+    )
     exact = forward(*(x.float() for x in inputs.values())).half()
     await validate_numerical_output(
         coreai_program=program, inputs=inputs, torch_out=exact, atol=2e-3, rtol=0

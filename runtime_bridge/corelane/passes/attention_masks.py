@@ -36,9 +36,9 @@ def possible_values(bias: SSAValue) -> Array | None:
 
 
 def has_a_zero_in_every_row(module: Module, sizes: SymbolicSizes, bias: SSAValue) -> bool:
-    """For a computed bias, this tests the diagonal that ends at the last query and the last key.
+    """For a computed bias, this tests the diagonals through the first key and through the last.
 
-    A causal mask or a window is zero there. It assumes that there are no more queries than keys.
+    A causal mask or a window is zero on one. It assumes that there are no more queries than keys.
     """
     if (values := module.constant_value(bias)) is not None:
         return bool(np.atleast_1d(values == 0).any(-1).all())
@@ -47,11 +47,11 @@ def has_a_zero_in_every_row(module: Module, sizes: SymbolicSizes, bias: SSAValue
     *batch, queries, keys = ONE, ONE, *sizes.shape(bias)
     index = [sizes.symbol("index", axis) for axis in range(len(batch))]
     row = ZERO if queries == ONE else sizes.symbol("row")
-    index = [*index, row, row + keys - queries][2:]
-    if len(index) < 2 or keys == ONE or ((keys - queries).constant or 0) < 0:
+    if len(batch) < 2 or keys == ONE or ((keys - queries).constant or 0) < 0:
         return False
-    value = _Elements(module, sizes).at(bias, index)
-    return isinstance(value, np.ndarray) and bool(value == 0)
+    columns = row + keys - queries, row
+    found = (_Elements(module, sizes).at(bias, [*index[2:], row, x]) for x in columns)
+    return any(isinstance(value, np.ndarray) and value == 0 for value in found)
 
 
 def _passed_as(module: Module, value: SSAValue) -> list[SSAValue]:
