@@ -7,6 +7,7 @@ from coreai_torch.composite_ops import SDPA, RMSNorm, RMSNormImpl, RoPE
 
 from corelane import AIModelAsset
 from corelane.profile import profile
+from corelane.runtime import AIModel, SpecializationOptions
 from corelane_testing import validate_numerical_output
 from tests.support import module
 
@@ -125,6 +126,22 @@ async def test_their_layer_norm_is_fused_with_dynamic_sizes(tmp_path):
         coreai_program=program, inputs=inputs, torch_out=model(**inputs).detach()
     )
     assert "layer_norm" in gpu_kernels(program, inputs)
+
+
+@pytest.mark.parametrize("unit", ["interpreter", "cpu", "gpu"])
+async def test_dynamic_indices_may_cover_only_a_corner(unit, tmp_path):
+    def forward(x, at, new):
+        return x.gather(0, at), x.scatter(0, at, new)
+
+    at = torch.tensor([[3, 0], [1, 2]], dtype=torch.int32)
+    inputs = {"x": torch.randn(4, 5), "at": at, "new": torch.randn(3, 3)}
+    sizes = [[torch.export.Dim.AUTO] * 2] * 3
+    their_program(module(forward), tuple(inputs.values()), None, tmp_path, dynamic_shapes=sizes)
+    options = SpecializationOptions.from_preferred_compute_unit_kind(unit)
+    model = await AIModel.load(tmp_path / "m.aimodel", options)
+    outputs = await model.load_function("main")(inputs)
+    for actual, expected in zip(outputs.values(), forward(**inputs), strict=True):
+        assert actual.numpy().tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("optimize", [False, True])

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Size, Tensor
-from corelane.ir.builder.indexing import element_slice
+from corelane.ir.builder.indexing import covered_by, element_slice
 from corelane_torch.lowerings.common import as_vector, like, not_negative
 from corelane_torch.lowerings.registry import aten, lowers
 
@@ -46,16 +46,6 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
 @lowers(aten.take.default)
 def take(x: Tensor, index: Tensor) -> Tensor:
     return b.take(b.flatten(x), index, 0)
-
-
-def covered_by(index: Tensor, x: Tensor, dim: int | None) -> dict[int, slice]:
-    """The window of `x` that `index` covers. In gather and scatter it may be the smaller one."""
-    return {
-        axis: slice(b.size(index, axis))
-        for axis in range(x.ndim)
-        if dim is None or axis != dim % x.ndim
-        if x.shape[axis] is None or x.shape[axis] != index.shape[axis]
-    }
 
 
 @lowers(aten.gather.default)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from corelane.ir import builder as b
 from corelane.ir import dtypes
 from corelane.ir.builder import Size, Tensor
+from corelane.ir.builder.indexing import covered_by
 from corelane_torch.lowerings.arithmetic import scaled
 from corelane_torch.lowerings.common import as_vector, like, not_negative
-from corelane_torch.lowerings.indexing import AdvancedIndex, covered_by, element_window
+from corelane_torch.lowerings.indexing import AdvancedIndex, element_window
 from corelane_torch.lowerings.registry import aten, lowers
 
 

@@ -21,6 +21,7 @@ from corelane.ir import builder as b
 from corelane.ir import dtypes, ops
 from corelane.ir.builder import Tensor
 from corelane.ir.builder.core import emit, refine, size_vector
+from corelane.ir.builder.indexing import covered_by
 from corelane.ir.ops.base import INDICES
 from corelane.ir.types import Spec, normalize_axis
 
@@ -59,15 +60,20 @@ def build(
     results: list[Spec],
     mode: str | None = None,
     combiner: Combiner | None = None,
+    *,
+    is_ours: bool = False,
 ) -> list[Tensor]:
-    """Build Apple's op `name`, whose declared result types are `results`."""
+    """Build Apple's op `name`, whose declared result types are `results`.
+
+    `is_ours` says that the operands already keep the rules of our op, as those we wrote do.
+    """
     name = _general_name(name)
     if not is_known(name):
         raise IRError(refusal(name))
 
     def build_with(positions: list[int], *replacements: Tensor) -> list[Tensor]:
         given = dict(enumerate(operands)) | dict(zip(positions, replacements, strict=True))
-        return build(name, list(given.values()), results, mode, combiner)
+        return build(name, list(given.values()), results, mode, combiner, is_ours=is_ours)
 
     if lists := [i for i in vector_settings(name, len(operands)) if operands[i].shape == (None,)]:
         rank = max(operands[0].ndim, len(results[0].shape))
@@ -79,8 +85,10 @@ def build(
     kind = ops.OPS.get(name)
     if not (kind and issubclass(kind, ops.Compression | ops.MetalCopy)):
         operands = list(map(widened, operands))
-    built = None
-    if name in MAPPINGS:
+    built: Tensor | Sequence[Tensor] | None = None
+    if kind in (ops.GatherAlongAxis, ops.ScatterAlongAxis) and not is_ours:
+        built = _on_corner(name, operands, mode)
+    elif name in MAPPINGS:
         built = MAPPINGS[name](*operands, mode=mode, results=results, combiner=combiner)
     if built is None:
         assert kind
@@ -89,6 +97,17 @@ def build(
         built = emit(kind, *given, mode=mode, shape=results[0].shape)
     values = [built] if isinstance(built, Tensor) else built
     return [as_declared(x, spec) for x, spec in zip(values, results, strict=True)]
+
+
+def _on_corner(name: str, operands: list[Tensor], mode: str | None) -> Tensor:
+    """With dynamic sizes, Apple's runtime lets indices be smaller than the data on any axis."""
+    x, indices, *updates, axis = operands
+    window = covered_by(indices, x, constant_of(axis))
+    corner = b.read_window(x, window)
+    updates = [b.read_window(given, covered_by(indices, given, None)) for given in updates]
+    result = corner.spec if updates else Spec(indices.shape, x.dtype)
+    (built,) = build(name, [corner, indices, *updates, axis], [result], mode, is_ours=True)
+    return b.write_window(x, window, built) if updates else built
 
 
 def maps(*names: str) -> Callable[[OpMapping], OpMapping]:

@@ -72,22 +72,24 @@ def read_module(root: Node) -> Contents:
     functions.require_within_limits()
     for name in functions.surroundings:
         module.annotations.add_unwritable(name)
-    reader = _Reader(functions, module)
     for path in functions.entry_points:
-        reader.add_entry_point(path)
         for port in (port for side in ports_of(functions.by_path[path]) for port in side):
             annotate(module.annotations, flat_name(path), port)
             if writer.STATE_MARK in port.attributes:
                 state_hashes[port.name] = str(port.attributes[writer.STATE_MARK])
             if writer.TABLES_MARK in port.attributes:
                 tables = set(map(str, json.loads(port.attributes[writer.TABLES_MARK])))
+    reader = _Reader(functions, module, is_ours := tables is not None)
+    for path in functions.entry_points:
+        reader.add_entry_point(path)
     module.resources.tables = set(module.resources) & (tables or set())
-    return Contents(module, state_hashes, is_ours=tables is not None)
+    return Contents(module, state_hashes, is_ours)
 
 
 class _Reader:
-    def __init__(self, functions: Functions, module: Module) -> None:
+    def __init__(self, functions: Functions, module: Module, is_ours: bool) -> None:
         self._functions, self._graphs, self._module = functions, functions.by_path, module
+        self._is_ours = is_ours
         self._constants = Constants(module.resources)
         self._values: dict[Value, Tensor] = {}
         """The value of each of Apple's values, except for tokens."""
@@ -172,7 +174,7 @@ class _Reader:
         if node.name in REDUCTIONS:
             return build(node.name, operands, results, combiner=self._combiner(node.regions[0]))
         if is_known(node.name) or not any(region.nodes for region in node.regions):
-            return build(node.name, operands, results, node.mode)
+            return build(node.name, operands, results, node.mode, is_ours=self._is_ours)
         outer, self._in_decomposition = self._in_decomposition, True
         made = zip(self._run(node.regions[0], operands), results, strict=True)
         self._in_decomposition = outer

@@ -12,6 +12,7 @@ from corelane.ir.builder.shapes import (
     broadcast_to,
     expand_dims,
     moveaxis,
+    size,
     sizes,
     squeeze,
     stack,
@@ -69,6 +70,16 @@ def write_window(x: Tensor, window: Window, update: Tensor) -> Tensor:
     """A copy of `x` with `read_window(x, window)` replaced by `update`, of that shape and dtype."""
     bounds = _bounds(x, window)
     return update if _is_whole(x, *bounds) else emit(ops.SliceUpdate, x, *bounds, update)
+
+
+def covered_by(indices: Tensor, x: Tensor, along: int | None) -> Window:
+    """The corner of `x` that has the sizes of `indices`, on every axis but `along`."""
+    return {
+        axis: slice(size(indices, axis))
+        for axis in range(x.ndim)
+        if along is None or axis != along % x.ndim
+        if x.shape[axis] is None or x.shape[axis] != indices.shape[axis]
+    }
 
 
 def element_slice(index: Size) -> slice:
