@@ -60,6 +60,10 @@ def their_program(model, inputs, specs, path, optimize=True, dynamic_shapes=None
     return AIModelAsset.load(path / "m.aimodel", optimize=optimize).program
 
 
+def kernels_on(unit, program, inputs):
+    return " ".join(name for name, *_ in profile(program, inputs, unit=unit).by_op())
+
+
 async def test_their_attention_reaches_cpus_kernel_without_copies_of_heads(tmp_path):
     def forward(q, k, seen):
         k = k[:, :, None].expand(1, 2, 3, 6, 8).reshape(1, 6, 6, 8)
@@ -70,12 +74,8 @@ async def test_their_attention_reaches_cpus_kernel_without_copies_of_heads(tmp_p
     await validate_numerical_output(
         coreai_program=program, inputs=inputs, torch_out=forward(**inputs)
     )
-    kernels = " ".join(name for name, *_ in profile(program, inputs, unit="cpu").by_op())
+    kernels = kernels_on("cpu", program, inputs)
     assert ("Attention" in kernels, "broadcast_to" in kernels) == (True, False)
-
-
-def gpu_kernels(program, inputs):
-    return " ".join(name for name, *_ in profile(program, inputs, unit="gpu").by_op())
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ async def test_their_half_precision_attention_rounds_only_its_result(mask, sizes
     await validate_numerical_output(
         coreai_program=program, inputs=inputs, torch_out=exact, atol=2e-3, rtol=0
     )
-    assert "scaled_dot_product_attention" in gpu_kernels(program, inputs)
+    assert "scaled_dot_product_attention" in kernels_on("gpu", program, inputs)
 
 
 @pytest.mark.parametrize("hides_a_row", [False, True])
@@ -114,7 +114,7 @@ def test_attention_is_fused_only_if_every_calls_mask_shows_each_query_a_key(hide
         return q
 
     program = their_program(module(forward), (Q.half(), K.half()), None, tmp_path)
-    assert ("softmax" in gpu_kernels(program, {"q": Q.half(), "k": K.half()})) == hides_a_row
+    assert ("softmax" in kernels_on("gpu", program, {"q": Q.half(), "k": K.half()})) == hides_a_row
 
 
 async def test_their_layer_norm_is_fused_with_dynamic_sizes(tmp_path):
@@ -125,7 +125,7 @@ async def test_their_layer_norm_is_fused_with_dynamic_sizes(tmp_path):
     await validate_numerical_output(
         coreai_program=program, inputs=inputs, torch_out=model(**inputs).detach()
     )
-    assert "layer_norm" in gpu_kernels(program, inputs)
+    assert "layer_norm" in kernels_on("gpu", program, inputs)
 
 
 @pytest.mark.parametrize("unit", ["interpreter", "cpu", "gpu"])
